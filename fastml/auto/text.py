@@ -39,12 +39,13 @@ class TextClassifier(TextParams, AutoClassifier):
         kl_power: The exponent of each feature's KL divergence between classes in its weight. 0 is plain TF-IDF.
         encoder: A pretrained sentence encoder in ONNX format, whose vectors join the n-grams: a folder, or a name on
             the Hugging Face Hub such as "Xenova/all-MiniLM-L6-v2". It gains most with few rows.
-        encoder_weight: A factor on the norm of its vectors.
+        encoder_weight: A factor on the norm of its vectors, and of those in `embedding`.
         tune: Search `C`, `kl_power` and the features' weights: True, or the name of a metric such as "macro_f1".
         max_size: The most that the saved model may take, such as "2MB".
         precision: A dict such as {"spam": 0.99}. A label is then predicted only above a threshold with that precision.
         text: The columns of a data frame that hold texts. None is every column of strings.
         category: The categorical columns, which are one-hot encoded.
+        embedding: The columns that hold a vector in each cell, such as a text's or an image's from another model.
         class_weight: A dict from labels to weights, or "balanced". Probabilities then hold for the weighted data.
         memory: The budget of training, such as "2GB". Rows beyond it go to disk. None is half of the machine's.
         random_state: Seeds the validation split and the order of the rows.
@@ -105,6 +106,7 @@ class TextClassifier(TextParams, AutoClassifier):
         *,
         text: Names = None,
         category: Names = None,
+        embedding: Names = None,
         label: str | None = None,
         weight: str | None = None,
         group: str | None = None,
@@ -118,15 +120,15 @@ class TextClassifier(TextParams, AutoClassifier):
     ) -> Self:
         """Learn from one or more CSV, TSV, JSON, Parquet or fastText files, or folders, of any size.
 
-        `text`, `category`, `label`, `weight` and `group` name columns. With the task "multilabel", label cells are
-        split at commas or at `label_separator`, and with "classify" they never are. Rows whose label is `missing`, a
-        value or a list such as ["NA", "-1"], are left out. `valid` is a file to validate on, in place of some rows.
+        `text`, `category`, `embedding`, `label`, `weight` and `group` name columns. With the task "multilabel", label
+        cells are split at commas or at `label_separator`, and with "classify" they never are. Rows whose label is
+        `missing`, a value or a list such as ["NA", "-1"], are left out. `valid` is a file to validate on instead.
         With `scheduler`, the address of a Dask scheduler or a client of one, its workers read the files and train.
         `distill` names files of unlabelled texts, as for `fit`.
         """
         labels = LabelFormat.of(task, label_separator, missing)
         trainer = self._trainer(labels.task, labels)
-        columns = text, category, label, weight, group
+        columns = text, category, embedding, label, weight, group
         return self._set_model(trainer.fit_file(path, valid, *columns, labels, encoding, scheduler, distill))
 
     def explain(self, text: Any, label: Any = None) -> list[tuple[str, float]]:
@@ -183,6 +185,7 @@ class TextRegressor(TextParams, AutoRegressor):
         *,
         text: Names = None,
         category: Names = None,
+        embedding: Names = None,
         label: str | None = None,
         weight: str | None = None,
         group: str | None = None,
@@ -195,7 +198,7 @@ class TextRegressor(TextParams, AutoRegressor):
         """As `TextClassifier.fit_file`, where the column `label` holds numbers."""
         labels = LabelFormat.of("regress", None, missing)
         trainer = self._trainer(labels)
-        columns = text, category, label, weight, group
+        columns = text, category, embedding, label, weight, group
         return self._set_model(trainer.fit_file(path, valid, *columns, labels, encoding, scheduler, distill))
 
     def explain(self, text: Any) -> list[tuple[str, float]]:

@@ -48,17 +48,22 @@ class TextParams:
     max_size: str | int | None = parameter(None, SIZE)
     text: Names = parameter(None, NAMES)
     category: Names = parameter(None, NAMES)
+    embedding: Names = parameter(None, NAMES)
 
     def _duplicate_clusters(self: Any, X: Any, y: Any, groups: Any, classes: Array | None) -> Array:
         """A number that copies and near-duplicates share, so that cross-validation can keep them in one fold."""
         self._check_params()
-        columns = choose_columns(as_names(self.text), as_names(self.category), X, y, groups)
+        columns = choose_columns(named_inputs(self), X, y, groups)
         return duplicate_clusters(text_featurizer(self, columns, False), X, classes, thread_count(self.n_jobs))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()  # type: ignore[misc]
         tags.input_tags.string, tags.input_tags.two_d_array, tags.input_tags.sparse = True, False, False
         return tags
+
+
+def named_inputs(params: TextParams) -> Columns:
+    return Columns(as_names(params.text), as_names(params.category), embedding=as_names(params.embedding))
 
 
 def featurizer_for(

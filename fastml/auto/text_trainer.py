@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from fastml.auto.base import check_valid, naming_files
-from fastml.auto.text_params import TextParams, featurizer_for, settle_characters, text_featurizer
+from fastml.auto.text_params import TextParams, featurizer_for, named_inputs, settle_characters, text_featurizer
 from fastml.core.column_adapter import Columns
 from fastml.core.label_format import LabelFormat
 from fastml.core.row_indexing import is_dask
@@ -38,10 +38,10 @@ class TextTrainer(NamedTuple):
     def fit(self, X: Any, y: Any, sample_weight: Any, groups: Any, valid: Any, pool: Any) -> FittedModel:
         check_valid(valid)
         self._check_distillation(pool, is_dask(X))
-        names = as_names(self.params.text), as_names(self.params.category)
+        named = named_inputs(self.params)
         if not is_dask(X):
             source = LocalSource.from_arrays(X, y, sample_weight, valid, groups)
-            columns = choose_columns(*names, X, y, groups)
+            columns = choose_columns(named, X, y, groups)
             if pool is None:
                 return self._train(source, columns, self._solver(), self.executor)
             return self._distill(source, columns, [pool])
@@ -49,7 +49,7 @@ class TextTrainer(NamedTuple):
 
         solver = self._cluster_solver()
         with dask_executor() as executor:
-            return self._train(*open_frames(executor, X, y, sample_weight, groups, valid, *names), solver, executor)
+            return self._train(*open_frames(executor, X, y, sample_weight, groups, valid, named), solver, executor)
 
     def fit_file(
         self,
@@ -57,6 +57,7 @@ class TextTrainer(NamedTuple):
         valid: Paths | None,
         text: Names,
         category: Names,
+        embedding: Names,
         label: str | None,
         weight: str | None,
         group: str | None,
@@ -69,11 +70,13 @@ class TextTrainer(NamedTuple):
         from fastml.training.local.files import open_tables, unlabelled_tables
 
         self._check_distillation(pool, scheduler is not None)
+        NAMES.check("embedding", embedding)
         NAMES.check("text", text)
         NAMES.check("category", category)
         paths, held = as_paths(path), None if valid is None else as_paths(valid)
         inputs = as_names(text or self.params.text), as_names(category or self.params.category)
-        files = paths, held, ColumnSpec(*inputs, label, weight, group), labels, encoding
+        spec = ColumnSpec(*inputs, label, weight, group, as_names(embedding or self.params.embedding))
+        files = paths, held, spec, labels, encoding
 
         def train_on(source: Any, schema: Any, solver: Solver, executor: Executor) -> FittedModel:
             if pool is None:
@@ -95,6 +98,8 @@ class TextTrainer(NamedTuple):
     def _train(self, source: Source, columns: Columns | None, solver: Solver, executor: Executor) -> FittedModel:
         if self.params.encoder is not None and self.options.max_size:
             raise ValueError("A model holds its whole encoder, so `max_size` needs `distill` to go with `encoder`.")
+        if columns and columns.embedding and (self.options.max_size or self.classifier is not None):
+            raise ValueError("`embedding` works only with the built-in linear classifier, and without `max_size`.")
         with self._encoder(columns) as encoder:
             return self._train_with(encoder, source, columns, solver, executor)
 
@@ -118,6 +123,8 @@ class TextTrainer(NamedTuple):
 
     def _distill(self, source: LocalSource, columns: Columns | None, pool: Iterable[Any]) -> FittedModel:
         """The teacher is tuned, and the student is compressed. Each part of `pool` is an X."""
+        if columns and columns.embedding:
+            raise ValueError("A distilled model reads no vectors, so `distill` does not go with `embedding`.")
 
         def fit(encoder: SentenceEncoder | None, options: Options, source: LocalSource) -> FittedModel:
             trainer = self._replace(task=copy.deepcopy(self.task), options=options)  # A spec collects its labels.

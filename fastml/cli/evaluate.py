@@ -26,6 +26,7 @@ from fastml.runtime.files import StrPath, described
 )
 @options.text
 @options.category
+@options.embedding
 @options.label
 @options.missing
 @options.label_separator

@@ -73,16 +73,16 @@ def explanation(model: "FittedModel", row: str | dict[str, str], code: int | Non
         lines, form = _prediction_lines(model, row), "+.3f"
     else:
         lines, form = [f"{model.predict([row])[0]:.6g}"], "+.4g"
-    from fastml.training.explanation import ENCODER_SHARE
+    from fastml.training.explanation import dense_names
 
-    contributions = model.explain(row, code)
-    words = [pair for pair in contributions if pair[0] != ENCODER_SHARE]
-    encoder = [pair for pair in contributions if pair[0] == ENCODER_SHARE]
+    contributions, dense = model.explain(row, code), dense_names(model.table_featurizer)
+    words = [pair for pair in contributions if pair[0] not in dense]
+    vectors = [pair for pair in contributions if pair[0] in dense]
     positive = [(word, weight) for word, weight in words if weight > 0][:_MAX_POSITIVE]
     negative = [(word, weight) for word, weight in words if weight < 0][-_MAX_NEGATIVE:]
     if not contributions:
         return [*lines, "No word of this text counts in the model."]
-    rows = [(word, format(weight, form)) for word, weight in positive + negative + encoder]
+    rows = [(word, format(weight, form)) for word, weight in positive + negative + vectors]
     return [*lines, "", *table([("word", "contribution"), *rows])]
 
 

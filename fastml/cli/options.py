@@ -61,6 +61,9 @@ files = click.argument("files", metavar="FILE...", nargs=-1, required=True, type
 optional_file = click.argument("file", type=FILE, required=False, callback=dash_as_none)
 text = click.option("--text", metavar="COLUMN", multiple=True, help="A text column. Repeatable.")
 category = click.option("--category", metavar="COLUMN", multiple=True, help="A categorical column. Repeatable.")
+embedding = click.option(
+    "--embedding", metavar="COLUMN", multiple=True, help="A column with a vector in each cell. Repeatable."
+)
 label = click.option("--label", metavar="COLUMN", multiple=True, callback=only_one, help="The label column.")
 weight = click.option("--weight", metavar="COLUMN", multiple=True, callback=only_one, help="The sample weight column.")
 group = click.option(

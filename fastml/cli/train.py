@@ -20,6 +20,7 @@ from fastml.runtime.files import StrPath
 _TEXT_OPTIONS = (
     "text",
     "category",
+    "embedding",
     "label",
     "weight",
     "group",
@@ -60,6 +61,7 @@ def _parse_precisions(
 @click.option("-o", "--output", metavar="MODEL", type=options.FILE, required=True, help="Where to save the model.")
 @options.text
 @options.category
+@options.embedding
 @options.label
 @options.weight
 @options.group

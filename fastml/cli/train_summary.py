@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from fastml.training.fitted_model import FittedModel
 
 _FEW_CLASSES = 10  # More integer classes than this suggest a regression target.
-_FEW_ROWS = 50  # For each class. Below about this, an encoder gains five points or more on intents.
+_FEW_ROWS = 50  # For each class, as a heuristic. On intents, an encoder gains ten points at 10, and three at 100.
 _BASELINES = {"majority_": "majority baseline", "mean_": "always the mean", "random_": "a random order"}
 
 
@@ -36,7 +36,8 @@ def _training_data(model: "FittedModel") -> str:
         n_labels = len(model.label_names)
         line += f" in {n_labels:,} classes" if model.task == "classify" else f" with {counted(n_labels, 'label')}"
     if model.reads_text and (columns := model.table_featurizer.columns):
-        roles = ("text", columns.text), ("category", columns.category), ("label", [columns.label])
+        roles = [(role, getattr(columns, role)) for role in ("text", "category", "embedding")]
+        roles.append(("label", [columns.label]))
         line += f" ({', '.join(f'{role}: ' + ' + '.join(map(repr, names)) for role, names in roles if names)})"
     return f"{line}."
 
@@ -49,12 +50,17 @@ def _features(model: "FittedModel") -> list[str]:
     families = [f"{unit} n-grams of {pair[0]} to {pair[1]}" for unit, pair in sizes if pair]
     if rules.shapes:
         families.append("word shapes")
+    families += [f"{width:,} dimensions from {name!r}" for name, width in model.table_featurizer.embeddings]
     if encoder := model.table_featurizer.encoder:
         families.append(f"{encoder.n_dimensions:,} dimensions from {encoder.files.name!r}")
     lines = [f"Features: {', '.join(families)}."]
     if n_taught := model.n_distilled:
         lines.append(f"The encoder's model labelled {n_taught:,} rows, beside your {model.n_examples - n_taught:,}.")
-    elif model.is_classifier and model.n_examples < _FEW_ROWS * len(model.label_names) and not encoder:
+    elif (
+        model.is_classifier
+        and model.n_examples < _FEW_ROWS * len(model.label_names)
+        and not model.featurizer.dense_widths
+    ):
         lines.append(
             "With so few rows a class, a pretrained encoder may gain much: try --encoder Xenova/all-MiniLM-L6-v2."
         )

@@ -4,7 +4,7 @@ Libraries are recognised by duck typing, so none is imported unless the input is
 """
 
 import sys
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Iterable, Mapping, Sequence, Set
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,10 +18,16 @@ class Columns(NamedTuple):
     text: tuple[str, ...]
     category: tuple[str, ...] = ()
     label: str | None = None
+    embedding: tuple[str, ...] = ()
+    dimensions: tuple[int, ...] = ()  # Of each embedding, once a row has been read.
 
     @property
     def inputs(self) -> tuple[str, ...]:
-        return self.text + self.category
+        return self.text + self.category + self.embedding
+
+    def with_dimensions(self, inputs: Sequence[Any]) -> "Columns":
+        """From the cells of `inputs`, where those of an embedding are a matrix."""
+        return self._replace(dimensions=tuple(matrix.shape[1] for matrix in inputs[len(self.text + self.category) :]))
 
 
 def is_arrow(data: Any) -> bool:

@@ -8,7 +8,7 @@ def _from_format_1(class_name: str, params: dict[str, Any], state: dict[str, Any
     if class_name in ("SparseClassifier", "SparseRegressor"):
         params |= {"alpha": None, "tune": False, "max_size": None}
     if class_name in ("TextClassifier", "TextRegressor"):
-        params |= {"char_weight": 1.0, "encoder": None, "encoder_weight": 1.0}
+        params |= {"char_weight": 1.0, "encoder": None, "encoder_weight": 1.0, "embedding": None}
 
 
 # Entry n edits one model's parameters and state, in place, from format n to n + 1. An unfitted model has no state.

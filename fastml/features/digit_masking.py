@@ -5,6 +5,9 @@ those would give it away. So character n-grams see each digit of a long number a
 normalisation, which would turn the № of №4821 into letters, and covers all that `long_numbers.py` matches.
 """
 
+from itertools import pairwise
+from typing import Any
+
 import numpy as np
 from numpy import uint64
 
@@ -26,10 +29,10 @@ def mask_long_numbers(texts: Utf8, alphabet: Alphabet) -> tuple[Array, Array]:
     return masked
 
 
-def masked_text(text: str) -> str:
-    texts = encode([text])
+def masked_texts(block: Any) -> list[str]:
+    texts = encode(block)
     data, offsets = mask_long_numbers(texts, alphabet_for(texts.data, True)[0])
-    return data[: offsets[1]].tobytes().decode("utf-8", "surrogatepass")
+    return [str(data.data[slice(*ends)], "utf-8", "surrogatepass") for ends in pairwise(offsets.tolist())]
 
 
 @kernel

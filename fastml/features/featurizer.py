@@ -15,7 +15,9 @@ from fastml.features.blocks.base import Block
 from fastml.features.blocks.category import CategoryBlock
 from fastml.features.blocks.ngrams import NgramBlock
 from fastml.features.counting import Counts, TokenRules
-from fastml.features.encoder.dense_entries import encoder_texts, with_vectors
+from fastml.features.dense_entries import with_vectors
+from fastml.features.digit_masking import masked_texts
+from fastml.features.embedding import Embedding, unit_vectors
 from fastml.features.encoder.sentence_encoder import SentenceEncoder
 from fastml.features.fingerprints import fingerprints, with_wording
 from fastml.features.input_columns import input_names, select_columns
@@ -36,7 +38,7 @@ class Weighting(NamedTuple):
     """A feature's weight is idf · KL^`kl_power`, times `ngram_weight` unless it is a single word or a category.
 
     A character n-gram has the further factor `char_weight`. Beside characters, a classifier's idf is damped.
-    An encoder's vectors are centred, and their scale has the factor `encoder_weight`.
+    The vectors of an encoder or an embedding are centred, and their scale has the factor `encoder_weight`.
     """
 
     ngram_weight: float = 1.0
@@ -65,8 +67,8 @@ class Featurizer(Protocol):
         """Whether `is_character` applies to its keys."""
 
     @property
-    def n_dense(self) -> int:
-        """How many entries at the end of every row are a dense vector."""
+    def dense_widths(self) -> tuple[int, ...]:
+        """The dimensions of the dense vectors with which every row ends."""
 
     @property
     def saved_names(self) -> object:
@@ -97,13 +99,13 @@ class Featurizer(Protocol):
 
 @dataclass(frozen=True)
 class TableFeaturizer:
-    """Feature blocks on the columns of a table. A chunk is a list with each block's encoded cells."""
+    """Feature blocks on the columns of a table. A chunk lists each block's encoded cells, then each embedding's."""
 
     columns: Columns | None  # None is a single column of texts, without a name.
     rules: TokenRules  # Of the text columns.
     weighting: Weighting | None  # Only training needs it.
     blocks: tuple[Block, ...]
-    encoder: SentenceEncoder | None = None  # Its vector of all text columns follows the blocks' entries in each row.
+    encoder: SentenceEncoder | None = None  # Its vector of all text columns follows the embeddings in each row.
     max_rows: int | None = None  # In a chunk.
     # What takes its place for a training set of up to so many bytes of text, the smallest limit first.
     if_small: tuple[tuple[int, "TableFeaturizer"], ...] = ()
@@ -134,8 +136,17 @@ class TableFeaturizer:
         return self.rules.separates_characters
 
     @property
-    def n_dense(self) -> int:
-        return self.encoder.n_dimensions if self.encoder else 0
+    def dense_widths(self) -> tuple[int, ...]:
+        return tuple(part.n_dimensions for part in (*self.embeddings, self.encoder) if part)
+
+    @property
+    def embeddings(self) -> tuple[Embedding, ...]:
+        return tuple(map(Embedding, self.columns.embedding, self.columns.dimensions)) if self.columns else ()
+
+    @property
+    def readers(self) -> tuple[Block | Embedding, ...]:
+        """What encodes each item of a chunk."""
+        return *self.blocks, *self.embeddings
 
     @property
     def saved_names(self) -> object:
@@ -150,14 +161,15 @@ class TableFeaturizer:
         return self.columns.text if self.columns else self.input_names
 
     def split(self, X: Any, n_threads: int, cost_factor: int = 1) -> list[tuple[Any, int]]:
-        if type(X) is list and len(X) == len(self.blocks) == 1 and type(X[0]) is str:  # For one text's latency.
-            return [([self.blocks[0].encode(X)], 1)]
+        if type(X) is list and len(X) == len(self.input_names) == len(self.blocks) == 1 and type(X[0]) is str:
+            return [([self.blocks[0].encode(X)], 1)]  # For one text's latency.
         table, chunks = self.as_table(select_columns(X, self.columns)), []
-        for block in self.blocks:
+        for block in self.readers:
             try:
                 chunks.append(block.split(table[block.column], n_threads, cost_factor))
             except ValueError as error:
-                raise ValueError(f"The column {block.column!r}: {error}" if len(table) > 1 else str(error)) from None
+                is_clear = len(table) == 1 or isinstance(block, Embedding)
+                raise ValueError(str(error) if is_clear else f"The column {block.column!r}: {error}") from None
         aligned = _aligned(chunks)
         if self.max_rows is None:
             return aligned
@@ -179,9 +191,9 @@ class TableFeaturizer:
         return dict(zip(self.input_names, inputs, strict=True))
 
     def encode(self, inputs: Sequence[Any]) -> list[Any]:
-        """One chunk, from a file's columns of Arrow strings."""
+        """One chunk, from a file's columns of Arrow strings and matrices."""
         table = self.as_table(inputs)
-        return [block.encode(table[block.column]) for block in self.blocks]
+        return [block.encode(table[block.column]) for block in self.readers]
 
     def count(self, position: int, cells: Any) -> Counts:
         """The counts of one block."""
@@ -191,36 +203,42 @@ class TableFeaturizer:
         return self._with_vectors(self._sparse_part(chunk), chunk)
 
     def _with_vectors(self, counts: Counts, chunk: list[Any]) -> Counts:
-        if self.encoder is None:
+        if not self.encoder and len(chunk) == len(self.blocks):
             return counts
-        return with_vectors(counts, self.encoder.vectors(encoder_texts(chunk[: len(self.text_names)])))
+        vectors = list(map(unit_vectors, chunk[len(self.blocks) :]))
+        if self.encoder:  # The weights would bear the trace of a long number.
+            rows = zip(*map(masked_texts, chunk[: len(self.text_names)]), strict=True)
+            vectors.append(self.encoder.vectors(list(map("\n".join, rows))))
+        return with_vectors(counts, np.hstack(vectors))
 
     def _sparse_part(self, chunk: list[Any]) -> Counts:
         parts = []
         for position, block in enumerate(self.blocks):
             parts.append(self.count(position, chunk[position]))
             block.transform(parts[-1])
-        return parts[0] if len(parts) == 1 else _hstack(parts, [block.scale for block in self.blocks])
+        return parts[0] if len(parts) == 1 else _hstack(parts, [block.scale for block in self.blocks], chunk)
 
     def identifiers(self, chunk: list[Any]) -> Counts:
         parts = [_salted(block.identifiers(chunk[position]), position) for position, block in enumerate(self.blocks)]
-        return parts[0] if len(parts) == 1 else _hstack(parts, [1.0] * len(parts))
+        return parts[0] if len(parts) == 1 else _hstack(parts, [1.0] * len(parts), chunk)
 
     def transform_with_fingerprints(self, chunk: list[Any]) -> tuple[Counts, Array]:
         texts = {at: encode(chunk[at]) for at, block in enumerate(self.blocks) if isinstance(block, NgramBlock)}
         counts = self._sparse_part(chunk := [texts.get(at, cells) for at, cells in enumerate(chunk)])
-        if not texts:
-            return counts, fingerprints(counts, np.ones(len(counts.indptr) - 1, bool))
+        if not texts:  # Rows of categories alone repeat by chance.
+            counts = self._with_vectors(counts, chunk)
+            return counts, fingerprints(counts, np.full(len(counts.indptr) - 1, not self.embeddings))
         return self._with_vectors(counts, chunk), with_wording(fingerprints(counts), list(texts.values()))
 
     def min_df(self, n_entries: int, n_rows: int) -> int:
         return 1 if self.word_entries(n_entries, n_rows) < SMALL_DATASET_ENTRIES else 2
 
     def word_entries(self, n_entries: int, n_rows: int) -> int:
-        return (n_entries - self.n_dense * n_rows) // (_ENTRIES_WITH_CHARACTERS if self.rules.characters else 1)
+        n_sparse = n_entries - sum(self.dense_widths) * n_rows
+        return n_sparse // (_ENTRIES_WITH_CHARACTERS if self.rules.characters else 1)
 
     def text_bytes(self, chunk: list[Any]) -> int:
-        pairs = zip(self.blocks, chunk, strict=True)
+        pairs = zip(self.readers, chunk, strict=True)
         return sum(len(encode(cells).data) for block, cells in pairs if isinstance(block, NgramBlock))
 
     def for_size(self, n_bytes: int, n_labels: int) -> "TableFeaturizer":
@@ -253,9 +271,9 @@ def _aligned(by_block: list[list[Any]]) -> list[tuple[Any, int]]:
     return [([between(*column, start, stop) for column in columns], stop - start) for start, stop in spans]
 
 
-def _hstack(parts: list[Counts], norms: list[float]) -> Counts:
+def _hstack(parts: list[Counts], norms: list[float], chunk: list[Any]) -> Counts:
     """Join the blocks' rows, each part at its own L2 norm, so that a long body does not outweigh a subject."""
-    indptr = np.sum([part.indptr for part in parts], axis=0)
+    indptr = np.sum([part.indptr for part in parts], axis=0) if parts else np.zeros(len(chunk[0]) + 1, uint64)
     joined = Counts(indptr, *(aligned_empty(int(indptr[-1]), kind) for kind in (uint32, float32)))
     cursors = indptr[:-1].copy()
     for part, norm in zip(parts, norms, strict=True):

@@ -14,6 +14,7 @@ from fastml.core.parameters import NONE, Rule
 from fastml.core.row_indexing import is_sparse
 from fastml.core.rows import Csr
 from fastml.core.targets import is_missing
+from fastml.core.vector_columns import as_vectors, error_in_row
 
 Names: TypeAlias = str | Sequence[str] | None
 
@@ -51,37 +52,36 @@ class ColumnSurvey(NamedTuple):
         return [name for name, pairs in self.pairs.items() if name in self.kinds and _is_naming(pairs)]
 
 
-def choose_columns(
-    text: tuple[str, ...], category: tuple[str, ...], X: Any, y: Any, groups: Any = None
-) -> Columns | None:
-    """None if X is no table. Without `text`, the other columns are texts or categories by type.
+def choose_columns(named: Columns, X: Any, y: Any, groups: Any = None) -> Columns | None:
+    """None if X is no table. If no text is named, the other columns are texts or categories by type.
 
     Those that are `groups` or y are left out, as are the labels that the codes in y stand for.
     """
-    return columns_from([survey_columns(text, category, X, y, groups)])
+    return columns_from([survey_columns(named, X, y, groups)])
 
 
-def survey_columns(
-    text: tuple[str, ...], category: tuple[str, ...], X: Any, y: Any, groups: Any = None
-) -> ColumnSurvey | None:
+def survey_columns(columns: Columns, X: Any, y: Any, groups: Any = None) -> ColumnSurvey | None:
     """The first half of `choose_columns`, for one partition of a table."""
     if (table := named_columns(X)) is None:
-        if text or category:
-            raise ValueError("text and category name columns, so X must be a data frame or a list of dicts.")
+        if columns.inputs:
+            raise ValueError("text, category and embedding name columns, so X must be a data frame or a list of dicts.")
         return None
-    if len(set(text + category)) < len(text + category):
-        raise ValueError("text and category name a column twice.")
-    _check_present(table, text + category)
-    if text:
-        return ColumnSurvey(Columns(text, category), {})
-    named = [name for name in table if name.casefold() in map(str.casefold, category)]
-    others = [name for name in table if name not in named]
+    if len(set(columns.inputs)) < len(columns.inputs):
+        raise ValueError("text, category and embedding name a column twice.")
+    _check_present(table, columns.inputs)
+    vectors = zip(columns.embedding, _by_name(table, columns.embedding), strict=True)
+    firsts = (as_vectors(_cells(column, 1), name, error_in_row) for name, column in vectors)
+    columns = columns._replace(dimensions=tuple(first.shape[1] for first in firsts))
+    if columns.text:
+        return ColumnSurvey(columns, {})
+    named = [name for name in table if name.casefold() in map(str.casefold, columns.category)]
+    others = [name for name in table if name.casefold() not in map(str.casefold, columns.inputs)]
     if len(table) > 1:
         others = [name for name in others if not _is_same(name, table[name], y)]
-    if len(others + named) > 1:  # Rows may be grouped by the very text that they are learnt from.
+    if len(others) + len(columns.inputs) > 1:  # Rows may be grouped by the very text that they are learnt from.
         others = [name for name in others if name.casefold() == "text" or not _is_same(name, table[name], groups)]
-    survey, inputs = ColumnSurvey(Columns((), category), {name: _kind(table[name]) for name in others}), others + named
-    if len(inputs) < 2:
+    survey, inputs = ColumnSurvey(columns, {name: _kind(table[name]) for name in others}), others + named
+    if len(inputs) + len(columns.embedding) < 2:
         return survey
     for n_cells in _ROWS_TO_INSPECT, None:  # The first rows nearly always rule out every column.
         targets = _targets(y, n_cells)
@@ -105,7 +105,7 @@ def columns_from(surveys: Iterable[ColumnSurvey | None]) -> Columns | None:
     if unusable:
         raise ValueError(
             f"The column {unusable[0]!r} holds neither strings nor categories. "
-            "Drop it, or name the columns to use with the parameters text and category."
+            "Drop it, or name the columns to use with the parameters text, category and embedding."
         )
     if not kinds and not survey.named.inputs:
         raise ValueError("X has no column to learn from.")
@@ -115,7 +115,7 @@ def columns_from(surveys: Iterable[ColumnSurvey | None]) -> Columns | None:
             f"The column {name!r} maps one to one onto y, so it is taken for the labels and left out. "
             "To learn from it, name the columns to use with the parameters text and category.",
         )
-    return Columns(survey.named.text + texts, survey.named.category + categories)
+    return survey.named._replace(text=survey.named.text + texts, category=survey.named.category + categories)
 
 
 def _target_leaks(survey: ColumnSurvey) -> list[str]:
@@ -152,6 +152,10 @@ def select_columns(X: Any, columns: Columns | None) -> list[Any]:
     if len(table) == len(names) == 1:
         return list(table.values())
     _check_present(table, names)
+    return _by_name(table, names)
+
+
+def _by_name(table: dict[str, Any], names: Sequence[str]) -> list[Any]:
     folded = {name.casefold(): column for name, column in table.items()}
     return [table[name] if name in table else folded[name.casefold()] for name in names]
 

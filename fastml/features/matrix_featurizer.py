@@ -32,7 +32,7 @@ class MatrixFeaturizer:
     weighting: ClassVar[None] = None
     has_texts: ClassVar[bool] = False
     marks_characters: ClassVar[bool] = False
-    n_dense: ClassVar[int] = 0
+    dense_widths: ClassVar[tuple[int, ...]] = ()
     unigram_boost: ClassVar[int] = 1
 
     @property

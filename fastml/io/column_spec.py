@@ -1,4 +1,4 @@
-"""Resolving which columns of a table hold the texts, the categories, the labels, the weights and the groups."""
+"""Resolving which columns of a table hold the inputs, the labels, the weights and the groups."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -11,6 +11,7 @@ from fastml.io.line_blocks import File, Source
 
 ColumnSampler: TypeAlias = Callable[[int], list[str]]  # The first cells of the column at a position.
 
+_INPUT_ROLES = "text", "category", "embedding"
 _COLUMN_NUMBER = re.compile("[1-9][0-9]{0,4}")
 _FRACTION = re.compile(r"[-+]?\d*[.,]\d+")
 _INDEX_NAMES = "__index_level_", "Unnamed: ", "__null_dask_index__"  # pandas and Dask write their index under these.
@@ -21,7 +22,7 @@ _LABEL_NAME = re.compile(r"label|class|cat(s|egor)|intent|sentiment|tag|target|t
 class ColumnRequest(NamedTuple):
     """One column to look for, by name in any letter case or else by its number from 1."""
 
-    role: str  # "text", "category", "label", "weight", "group" or "keep"
+    role: str  # "text", "category", "embedding", "label", "weight", "group" or "keep"
     names: tuple[str, ...]  # In order of preference.
     is_required: bool
 
@@ -51,6 +52,7 @@ class ColumnSpec(NamedTuple):
     label: str | None = None
     weight: str | None = None
     group: str | None = None  # It may be a text or category column too.
+    embedding: tuple[str, ...] = ()
     model_columns: Columns | None = None
     needs_labels: bool = True
     is_multilabel: bool = False
@@ -61,8 +63,9 @@ class ColumnSpec(NamedTuple):
         """The inputs in order, the label, and the weight and the group if they are named."""
         known = self.model_columns or Columns(() if self.text else ("text",))
         requests = []
-        for role, named, default in ("text", self.text, known.text), ("category", self.category, known.category):
-            if named or len(known.inputs) > 1:
+        for role in _INPUT_ROLES:
+            named, default = getattr(self, role), getattr(known, role)
+            if named or len(known.inputs) > 1 or role == "embedding":
                 requests += [ColumnRequest(role, (name,), True) for name in named or default]
             else:
                 requests += [ColumnRequest(role, (name, role), False) for name in default]
@@ -120,13 +123,15 @@ class ColumnSelection(NamedTuple):
 
     def pinned(self, spec: ColumnSpec) -> ColumnSpec:
         """A spec that asks for these same columns, for the other parts of a data set."""
-        text, category, label = self.columns
-        return spec._replace(text=text, category=category, label=label if self.needs_labels else None)
+        text, category, label, embedding, _ = self.columns
+        return spec._replace(
+            text=text, category=category, embedding=embedding, label=label if self.needs_labels else None
+        )
 
 
 def check_no_columns(source: Source, spec: ColumnSpec, format_name: str) -> None:
     """Raise if `spec` asks for columns from a format that has none."""
-    if spec.model_columns and len(spec.model_columns.inputs) > 1:
+    if spec.model_columns and (len(spec.model_columns.inputs) > 1 or spec.model_columns.embedding):
         raise source.error(f"{format_name} have no columns. Give a table with {listed(spec.model_columns.inputs)}.")
     if roles := [request.role for request in spec.requests() if request.is_required]:
         raise source.error(f"{format_name} have no columns. Leave out {_parameters(roles)}.")
@@ -156,14 +161,13 @@ def select_columns(file: File, names: Sequence[str], sample: ColumnSampler, spec
     def cells(position: int) -> list[str]:
         return sample(position) if position < n_own else [file.partition_values[names[position]]] * 2
 
-    if known:
-        _check_count(file, "text", spec.text, known.text)
-        _check_count(file, "category", spec.category, known.category)
+    for role in _INPUT_ROLES if known else ():
+        _check_count(file, role, getattr(spec, role), getattr(known, role))
     found = _find(file, names, spec)
-    texts, categories, labels = (found.get(role, []) for role in ("text", "category", "label"))
+    texts, categories, embeddings, labels = (found.get(role, []) for role in (*_INPUT_ROLES, "label"))
     left = [at for at, name in enumerate(names) if name and not name.startswith(_INDEX_NAMES)]
     left = [at for at in left if not any(at in positions for positions in found.values())]
-    lacks_input, reasons = not texts and not categories, {}
+    lacks_input, reasons = not texts + categories + embeddings, {}
     spare = left if labels or len(left) > 1 + lacks_input else []  # Or else the answer may be the label.
     answer = next((at for at in spare if names[at] == "answer" and set(cells(at)) <= _ANSWERS), None)
     left = [at for at in left if at != answer]
@@ -175,13 +179,13 @@ def select_columns(file: File, names: Sequence[str], sample: ColumnSampler, spec
         role, inputs = ("category", categories) if known and not known.text else ("text", texts)
         inputs[:], reasons[role] = _infer_input([at for at in left if at not in labels], cells, bool(labels))
     lacks_label = not labels and spec.needs_labels
-    if not texts + categories or lacks_label:
-        raise file.error(_ambiguous_message(names, not texts + categories, lacks_label))
+    if not (inputs := texts + categories + embeddings) or lacks_label:
+        raise file.error(_ambiguous_message(names, not inputs, lacks_label))
     name = partial(_name_at, names)
     label = (names[labels[0]] if labels[1:] else name(labels[0])) if labels else None
-    columns = Columns(tuple(map(name, texts)), tuple(map(name, categories)), label)
+    columns = Columns(tuple(map(name, texts)), tuple(map(name, categories)), label, tuple(map(name, embeddings)))
     weight, group = (found[role][0] if role in found and spec.needs_labels else None for role in ("weight", "group"))
-    roles = texts + categories, labels, weight, group, answer, kept_columns(file, names, spec)
+    roles = inputs, labels, weight, group, answer, kept_columns(file, names, spec)
     guess = _explained(reasons, columns, spec)
     return ColumnSelection(names, *roles, columns, spec.needs_labels, spec.is_multilabel, *guess)
 

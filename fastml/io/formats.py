@@ -42,8 +42,9 @@ def open_table(path: StrPath | File, spec: ColumnSpec, encoding: str = "utf-8") 
 def read_batches(path: StrPath, spec: ColumnSpec, encoding: str = "utf-8") -> Iterator[TableBatch]:
     """Stream the rows of a file in any table or text format, or of a folder, a few megabytes at a time."""
     reader, files = open_table(path, spec, encoding)
+    batches = (batch.checked(reader.schema.columns) for file in files for batch in reader.batches(file))
     # Even an empty batch tells the types of its kept columns.
-    return (batch for file in files for batch in reader.batches(file) if len(batch.inputs[0]) or batch.kept)
+    return (batch for batch in batches if len(batch.inputs[0]) or batch.kept)
 
 
 def is_json(file: File) -> bool:

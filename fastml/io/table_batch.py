@@ -13,6 +13,7 @@ from fastml.core.column_adapter import Columns, as_list
 from fastml.core.errors import DataFileError
 from fastml.core.label_literals import Cell, as_cell, cell_text
 from fastml.core.labels import LabelEncoder
+from fastml.core.vector_columns import as_vectors, check_vectors
 from fastml.io.arrow_arrays import as_strings, filtered, string_array, take_strings
 from fastml.io.column_spec import ColumnSelection
 from fastml.io.line_blocks import File, Source
@@ -50,7 +51,7 @@ class DictColumn(NamedTuple):
 class TableBatch(NamedTuple):
     """Consecutive rows of a file."""
 
-    inputs: list[pa.Array]  # Large strings without nulls: the text columns, and then the category columns.
+    inputs: list[Any]  # Large strings without nulls for the texts and the categories, then a matrix for each embedding.
     error: RowError
     labels: DictColumn | None = None
     weights: DictColumn | None = None
@@ -58,9 +59,19 @@ class TableBatch(NamedTuple):
     answers: DictColumn | None = None
     kept: Mapping[str, pa.Array] = MappingProxyType({})  # Columns to copy to the output of a prediction.
 
+    @property
+    def strings(self) -> list[pa.Array]:
+        return [column for column in self.inputs if isinstance(column, pa.Array)]
+
+    def checked(self, columns: Columns | None) -> "TableBatch":
+        """Refuse rows without a valid vector. Call it once the rows that do not count have been dropped."""
+        for name, vectors in zip(columns.embedding if columns else (), self.inputs[len(self.strings) :], strict=True):
+            check_vectors(vectors, name, self.error)
+        return self
+
     def filtered(self, mask: Array) -> "TableBatch":
         return TableBatch(
-            [filtered(column, mask) for column in self.inputs],
+            [filtered(column, mask) if isinstance(column, pa.Array) else column[mask] for column in self.inputs],
             lambda problem, row: self.error(problem, int(np.flatnonzero(mask)[row])),
             self.labels and self.labels.filtered(mask),
             self.weights and self.weights.filtered(mask),
@@ -128,7 +139,9 @@ def table_batch(
         return take_strings(*cells(at, role))
 
     kept = {name: raw(at) for name, at in selection.kept.items()}
-    batch = TableBatch(list(map(texts, selection.inputs)), error, kept=kept)
+    n_strings = len(selection.inputs) - len(selection.columns.embedding)
+    vectors = (as_vectors(raw(at), selection.names[at], error) for at in selection.inputs[n_strings:])
+    batch = TableBatch([*map(texts, selection.inputs[:n_strings]), *vectors], error, kept=kept)
     if not selection.needs_labels:
         return batch
     labels, *others = (cells(at, "label") for at in selection.labels)

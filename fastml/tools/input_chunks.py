@@ -46,8 +46,10 @@ def split_labelled(model: FittedModel, inputs: Any, y: Any, query_ids: Array | N
 def labelled_array_batches(model: FittedModel, X: Any, y: Any, query_id: Any = None) -> Iterator[EvalBatch]:
     """Validate and split X and y, in any form that `fit` takes."""
     if model.reads_text:
-        columns = list(map(as_list_or_arrow, select_columns(X, model.table_featurizer.columns)))
-        X = model.table_featurizer.as_table(columns)
+        featurizer = model.table_featurizer
+        X = featurizer.as_table(select_columns(X, featurizer.columns))
+        encoders = {part.column: part.encode for part in featurizer.embeddings}
+        X = {name: encoders.get(name, as_list_or_arrow)(column) for name, column in X.items()}
     chunks, sizes = zip(*model.featurizer.split(X, 1), strict=True)
     n_rows, spec = sum(sizes), RankingSpec() if model.task == "rank" else NumberSpec()
     targets = (
@@ -55,4 +57,4 @@ def labelled_array_batches(model: FittedModel, X: Any, y: Any, query_id: Any = N
     )
     query_ids = check_queries(query_id, n_rows)
     # Each chunk of a matrix is a pair of the whole, validated matrix and a range of its rows.
-    yield from split_labelled(model, columns if model.reads_text else chunks[0][0], targets, query_ids)
+    yield from split_labelled(model, list(X.values()) if model.reads_text else chunks[0][0], targets, query_ids)

@@ -39,6 +39,10 @@ class Calibration(NamedTuple):
     def probabilities(self, margins: Array) -> Array:
         return _with_noise(softmax(self.logits(margins)), self.label_noise)
 
+    def tempered(self, temperature: float) -> "Calibration":
+        """It gives the same answers, with less confidence if the temperature is above 1."""
+        return self._replace(heights=self.heights / temperature, offsets=self.offsets / temperature)
+
 
 class CalibrationPrior(NamedTuple):
     """What is known of a solver's margins before any row has been validated."""

@@ -4,6 +4,7 @@ Where validation rows show little signal, the curve turns flat and the offsets d
 class even for the texts that its margins get right. So its answers are compared with those of the raw margins.
 """
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +19,7 @@ from fastml.training.tasks.classification import ClassHead
 # Heuristics. A loss of accuracy counts if it exceeds both this much and so many standard errors.
 _TOLERATED_LOSS, _STANDARD_ERRORS = 0.01, 2
 _TOLERATED_OVERCONFIDENCE, _RECURRING_DISCOUNT = 0.05, 0.4
+_TEMPERED_OVERCONFIDENCE, _TEMPERATURES = 0.02, (1.0, 1.03, 1.06, 1.1, 1.15, 1.2, 1.3)
 # Trained rows get the first of these weights, beside the validation rows' 1, that costs those at most so many nats.
 _TRAINED_WEIGHTS, _MAX_LOG_LOSS_COST = (1.0, 0.05), 0.002
 
@@ -46,14 +48,17 @@ class Scored(NamedTuple):
 
 def guarded(task: Task, head: Any, prior: CalibrationPrior, new: Scored, recurring: Scored, trained: Scored) -> Any:
     """`head`, or a calibration that is fitted again so as to keep the margins' accuracy on each kind of row."""
-    # Margins that saturate, as a tree's do, cannot serve both kinds of row. Overconfidence is the worse fault.
+
+    def miscalibration(head: ClassHead) -> float:
+        """Overconfidence is the worse fault."""
+        on_new, on_recurring = (_gaps(task, head, rows).sum() for rows in (new, recurring))
+        return max(2 * on_new, -on_new, -on_recurring)
+
+    # Margins that saturate, as a tree's do, cannot serve both kinds of row.
     while len(recurring.margins) and _is_overconfident(task, head, new):
         lighter = recurring.scaled(_RECURRING_DISCOUNT)
         other = task.calibrate(*new.plus(lighter), prior)
-        before, after = (
-            max(2 * _gaps(task, each, new).sum(), -_gaps(task, each, recurring).sum()) for each in (head, other)
-        )
-        if after > before - _TOLERATED_LOSS:
+        if miscalibration(other) > miscalibration(head) - _TOLERATED_LOSS:
             break
         head, recurring = other, lighter
     rows = new.plus(recurring)
@@ -68,6 +73,9 @@ def guarded(task: Task, head: Any, prior: CalibrationPrior, new: Scored, recurri
     if has_shifted or _loses_accuracy(task, head, new) or _loses_accuracy(task, head, recurring):
         # Without offsets, a rising curve cannot change any answer.
         head = task.calibrate(*rows, prior._replace(has_offsets=False))
+    # Where the margins of similar classes are correlated, the best log loss overrates the top class.
+    if len(head.classes) > 2 and _is_overconfident(task, head, new, _TEMPERED_OVERCONFIDENCE):
+        head = min((replace(head, calibration=head.calibration.tempered(t)) for t in _TEMPERATURES), key=miscalibration)
     return head
 
 
@@ -80,9 +88,9 @@ def _loses_accuracy(task: Task, head: ClassHead, rows: Scored) -> bool:
     return bool(losses.sum() > max(_TOLERATED_LOSS, _STANDARD_ERRORS * np.linalg.norm(losses)))
 
 
-def _is_overconfident(task: Task, head: ClassHead, rows: Scored) -> bool:
+def _is_overconfident(task: Task, head: ClassHead, rows: Scored, tolerance: float = _TOLERATED_OVERCONFIDENCE) -> bool:
     gaps = _gaps(task, head, rows)
-    return bool(gaps.sum() > max(_TOLERATED_OVERCONFIDENCE, _STANDARD_ERRORS * np.linalg.norm(gaps)))
+    return bool(gaps.sum() > max(tolerance, _STANDARD_ERRORS * np.linalg.norm(gaps)))
 
 
 def _gaps(task: Task, head: Any, rows: Scored) -> Array:

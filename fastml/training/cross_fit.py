@@ -22,10 +22,10 @@ def fold_features(problem: Problem[Any], *, with_final: bool = True) -> list[Rem
     n_distinct = 1 if problem.folds.are_all_final else n_fits
     features = problem.data.feature_weights(problem.task, problem.folds, n_distinct, problem.weighting)
     features = with_min_norms(problem, features)
-    if problem.n_dense:
+    if problem.dense_widths:
         sample = problem.sample_rows, problem.data.vocabulary
         features = problem.executor.map(
-            with_dense_scale, features, *sample, problem.n_dense, problem.weighting.encoder_weight
+            with_dense_scale, features, *sample, problem.dense_widths, problem.weighting.encoder_weight
         )
     return features * (n_fits // n_distinct)
 

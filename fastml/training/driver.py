@@ -30,11 +30,10 @@ def train(
         n_bytes = options.max_size and bytes_for_weights(options.max_size, resolved, featurizer, len(targets or ()))
 
         data = rows.index(resolved)
-        splits = make_splits(data, resolved, validation, featurizer.has_texts, executor, options)
+        splits = make_splits(data, resolved, validation, featurizer, executor, options)
         sample_rows, tuning = splits.trained.rows if splits.trained and not solver.needs_unit_rows else None, None
-        problem = Problem(
-            data, resolved, splits.folds, featurizer.weighting, executor, options, sample_rows, featurizer.n_dense
-        )
+        weighting, widths = featurizer.weighting, featurizer.dense_widths
+        problem = Problem(data, resolved, splits.folds, weighting, executor, options, sample_rows, widths)
         if options.may_drop_characters and featurizer.marks_characters:
             problem = without_harmful_characters(problem, solver, splits)
         if metric:

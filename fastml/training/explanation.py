@@ -1,7 +1,7 @@
 """Attributing a text's margin to its words. The model holds only hashes, so the words come from the text itself."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -12,14 +12,13 @@ from fastml.features.alphabet import FLAG_BITS, MARK, WORD_CHAR, codes_of
 from fastml.features.blocks.base import Block
 from fastml.features.blocks.ngrams import NgramBlock
 from fastml.features.counting import Counts, TokenRules
-from fastml.features.digit_masking import masked_text
+from fastml.features.digit_masking import masked_texts
 from fastml.features.featurizer import TableFeaturizer
 from fastml.features.ngrams import is_character
 from fastml.runtime.arrays import Array
 from fastml.training.scorer import Scorer
 
 MAX_CHARACTERS = 1_000_000
-ENCODER_SHARE = "(encoder)"  # No word has brackets, which are tokens of their own.
 _ROUNDING = 1e-9
 Contribution = tuple[str, float]
 
@@ -33,48 +32,59 @@ class Attribution(NamedTuple):
     values: Array
 
 
-def attribute(featurizer: TableFeaturizer, scorer: Scorer, cells: Any, direction: Array) -> Iterator[Attribution]:
-    """Decompose `margins @ direction` for one row, which has a cell for each of the featurizer's inputs."""
+def dense_names(featurizer: TableFeaturizer) -> list[str]:
+    """How an explanation names each dense vector. No word has brackets, which are tokens of their own."""
+    return [f"({part.column})" for part in featurizer.embeddings] + ["(encoder)"] * bool(featurizer.encoder)
+
+
+def attribute(
+    featurizer: TableFeaturizer, scorer: Scorer, cells: Any, direction: Array
+) -> tuple[list[Attribution], list[Contribution]]:
+    """Decompose `margins @ direction` for one row, which has a cell for each input, into blocks and dense vectors."""
     table, blocks = featurizer.as_table(cells), featurizer.blocks
     [(chunk, _)] = featurizer.split([table], 1)
-    length = sum(len(encoded[0]) for block, encoded in zip(blocks, chunk, strict=True) if isinstance(block, NgramBlock))
+    chunk_of = list(zip(blocks, chunk, strict=False))
+    length = sum(len(encoded[0]) for block, encoded in chunk_of if isinstance(block, NgramBlock))
     if length > MAX_CHARACTERS:
         raise ValueError(f"The text has {length:,} characters, and explain takes up to {MAX_CHARACTERS:,}.")
     row = scorer.vocabulary.look_up(featurizer.transform(chunk))
     by_column = np.zeros(len(scorer.vocabulary))
-    by_column[row.indices] = scorer.contributions(row, direction)
+    by_column[row.indices] = by_entry = scorer.contributions(row, direction)
+    widths, attributions = featurizer.dense_widths, []
+    starts = len(by_entry) - np.cumsum(widths[::-1], dtype=int)[::-1]
+    shares = list(zip(dense_names(featurizer), np.add.reduceat(by_entry, starts).tolist(), strict=True))
 
     def count(position: int, cells: Any) -> Counts:
         return scorer.vocabulary.look_up(featurizer.count(position, cells))
 
-    for position, (block, encoded) in enumerate(zip(blocks, chunk, strict=True)):
+    for position, (block, encoded) in enumerate(chunk_of):
         counts = count(position, encoded)
         if not isinstance(block, NgramBlock):
-            yield Attribution(block, table[block.column], [], by_column[counts.indices].sum(keepdims=True))
+            attributions.append(
+                Attribution(block, table[block.column], [], by_column[counts.indices].sum(keepdims=True))
+            )
             continue
         per_occurrence, spans = np.zeros(len(by_column)), word_spans(encoded[0])
         per_occurrence[counts.indices] = by_column[counts.indices] / counts.data
         views = [(encoded[0], per_occurrence)]
-        if block.rules.separates_characters and (masked := masked_text(encoded[0])) != encoded[0]:
+        if block.rules.separates_characters and (masked := masked_texts([encoded[0]])[0]) != encoded[0]:
             # A part of a long number would not be masked by itself.
             sees_mask = is_character(scorer.vocabulary.keys)
             views = [(encoded[0], per_occurrence * ~sees_mask), (masked, per_occurrence * sees_mask)]
         values = np.sum(
             [_token_values(text, spans, partial(count, position), part, block.rules) for text, part in views], 0
         )
-        yield Attribution(block, encoded[0], spans, values)
+        attributions.append(Attribution(block, encoded[0], spans, values))
+    return attributions, shares
 
 
 def word_contributions(featurizer: TableFeaturizer, scorer: Scorer, cells: Any, direction: Array) -> list[Contribution]:
-    """Each distinct word or category of one row with its contribution, the largest first."""
-    totals: defaultdict[str, float] = defaultdict(float)
-    for block, cell, spans, values in attribute(featurizer, scorer, cells, direction):
+    """Each distinct word, category and dense vector of one row with its contribution, the largest first."""
+    attributions, shares = attribute(featurizer, scorer, cells, direction)
+    totals = defaultdict(float, shares)
+    for block, cell, spans, values in attributions:
         for word, value in _words(cell, spans, values) if isinstance(block, NgramBlock) else [(cell, values.item())]:
             totals[feature_name(word, block, featurizer)] += value
-    if featurizer.n_dense:
-        [(chunk, _)] = featurizer.split([featurizer.as_table(cells)], 1)
-        row = scorer.vocabulary.look_up(featurizer.transform(chunk))
-        totals[ENCODER_SHARE] = float(scorer.contributions(row, direction)[-featurizer.n_dense :].sum())
     noise = _ROUNDING * np.abs(direction).max()
     return sorted((pair for pair in totals.items() if abs(pair[1]) > noise), key=lambda pair: -pair[1])
 

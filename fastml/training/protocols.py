@@ -84,7 +84,7 @@ class Problem(NamedTuple, Generic[DatasetT]):
     executor: Executor
     options: Options
     sample_rows: Remote | None = None  # A few hundred training rows, as keys, if their norms get a floor.
-    n_dense: int = 0  # As in `Featurizer`.
+    dense_widths: tuple[int, ...] = ()  # As in `Featurizer`.
 
 
 def check_has_features(n_columns: int) -> int:

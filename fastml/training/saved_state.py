@@ -8,7 +8,7 @@ import numpy as np
 from fastml.core.column_adapter import Columns
 from fastml.core.label_format import LabelFormat
 from fastml.core.model_file import State
-from fastml.core.parameters import FINITE, FLAG, FRACTION, NON_NEGATIVE, NONE, size_range
+from fastml.core.parameters import FINITE, FLAG, FRACTION, NON_NEGATIVE, NONE, integer, size_range
 from fastml.core.targets import check_two_classes
 from fastml.features.blocks.ngrams import token_rules
 from fastml.features.counting import MAX_NGRAM
@@ -30,7 +30,6 @@ from fastml.training.tuning import METRICS, Tuning
 
 _KEYS: dict[Callable[..., Any], tuple[str, ...]] = {
     ClassificationScores: ("examples", "accuracy", "macro_f1", "majority_accuracy", "majority_macro_f1"),
-    Columns: ("text", "category", "label"),
     MultilabelScores: ("examples", "precision_at_1", "micro_f1", "majority_precision_at_1", "majority_micro_f1"),
     PrecisionThreshold: ("wanted", "threshold", "is_assured", "precision", "recall", "examples", "support"),
     RankingScores: ("examples", "queries", "ndcg_at_10", "random_ndcg_at_10"),
@@ -144,15 +143,16 @@ def _featurizer_state(featurizer: Featurizer) -> dict[str, Any]:
     if isinstance(featurizer, MatrixFeaturizer):
         return {"n_columns": featurizer.n_columns, "column_names": featurizer.names}
     assert isinstance(featurizer, TableFeaturizer)
-    rules = featurizer.rules
-    if featurizer.blocks != TableFeaturizer.for_columns(featurizer.columns, rules).blocks:
+    rules, columns = featurizer.rules, featurizer.columns
+    if featurizer.blocks != TableFeaturizer.for_columns(columns, rules).blocks:
         raise ValueError("The model file has no place for these feature blocks.")
     optional = {
         "separates_characters": rules.separates_characters,
         "encoder": featurizer.encoder and featurizer.encoder.state(),
+        "embeddings": dict(featurizer.embeddings),
     }
     return {
-        "columns": _as_dict(featurizer.columns),
+        "columns": columns and {"text": columns.text, "category": columns.category, "label": columns.label},
         "word_sizes": rules.words,
         "character_sizes": rules.characters and rules.characters[:2],
         "word_shapes": rules.shapes,
@@ -174,17 +174,24 @@ def restore_table_model(state: State, task: str | None) -> FittedModel:
     for key, rule in ("word_sizes", sizes), ("character_sizes", NONE | sizes), ("word_shapes", FLAG):
         rule.check(key, state[key])
     FLAG.check("separates_characters", is_separate := state.get("separates_characters", False))
-    columns = _from_dict(Columns, state["columns"])
-    if columns and not (
-        type(columns.text) is type(columns.category) is tuple
-        and set(map(type, columns.inputs)) == {str}
-        and isinstance(columns.label, str | None)
-    ):
-        raise ValueError("columns must be names")
+    columns = None if state["columns"] is None else _restore_columns(state)
     rules = token_rules(state["word_sizes"], characters, state["word_shapes"], separates_characters=is_separate)
     labels = LabelFormat.of(None, state.get("label_separator"), state.get("missing_labels"))._replace(task=None)
     encoder = SentenceEncoder.restore(State(state.value("encoder", dict))) if "encoder" in state else None
     model = _restore(state, task, TableFeaturizer.for_columns(columns, rules, None, encoder))
-    if len(state.get("dense_means", ())) != model.featurizer.n_dense or (encoder and not model.featurizer.has_texts):
-        raise ValueError("the weights do not suit the encoder")
+    n_dense = sum(model.featurizer.dense_widths)
+    if len(state.get("dense_means", ())) != n_dense or (encoder and not model.featurizer.has_texts):
+        raise ValueError("the weights do not suit the encoder or the embeddings")
     return model._replace(label_format=labels)
+
+
+def _restore_columns(state: State) -> Columns:
+    names, widths = (
+        State(state.value("columns", dict)),
+        state.value("embeddings", dict) if "embeddings" in state else {},
+    )
+    inputs = names.value("text", tuple), names.value("category", tuple)
+    columns = Columns(*inputs, names.value("label", str | None), tuple(widths), tuple(widths.values()))
+    if set(map(type, columns.inputs)) != {str} or not all(map(integer(1).allows, columns.dimensions)):
+        raise ValueError("columns must be names, and dimensions positive")
+    return columns

@@ -8,7 +8,7 @@ from fastml.core.model_file import State
 from fastml.core.parameters import NON_NEGATIVE
 from fastml.core.rows import Csr, take_spans
 from fastml.features.counting import Counts
-from fastml.features.encoder.dense_entries import dense_keys
+from fastml.features.dense_entries import dense_keys
 from fastml.features.vocabulary import Vocabulary, look_up_keys
 from fastml.features.weighting import scale_and_normalize, weigh_rows
 from fastml.linalg.weight_tiles import IdentityView, Tile, multiply_subset, score_row, unpadded_lanes

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastml.features.duplicates import Sketcher
+from fastml.features.featurizer import Featurizer
 from fastml.runtime.arrays import Array
 from fastml.runtime.executor import Executor
 from fastml.training.folds import Folds, LeftOut
@@ -25,7 +26,7 @@ class Splits(NamedTuple):
     is_test: Array  # Which of the folds' rows give the reported metrics. They have no say in tuning.
     validation: ValidationSet | None  # If there is one, it gives them instead.
     unseen: HeldOutRows | None  # For precision thresholds.
-    trained: KeyedRows | None  # For texts, a few rows that the final fit sees.
+    trained: KeyedRows | None  # For texts and vectors, a few rows that the final fit sees.
     sample: RowSample  # To draw more folds from.
     reserved: LeftOut
     n_training_rows: int
@@ -33,9 +34,9 @@ class Splits(NamedTuple):
 
 
 def make_splits(
-    data: Dataset, task: Task, valid: KeyedRows | None, has_texts: bool, executor: Executor, options: Options
+    data: Dataset, task: Task, valid: KeyedRows | None, featurizer: Featurizer, executor: Executor, options: Options
 ) -> Splits:
-    sketcher = executor.submit(_sketcher, data.vocabulary_stats, executor.n_threads) if has_texts else None
+    sketcher = executor.submit(_sketcher, data.vocabulary_stats, executor.n_threads) if featurizer.has_texts else None
     validation = valid and check_validation_set(valid, data, task, executor, sketcher, not options.has_model_labels)
     needs_reserve = bool(options.precision) and not validation
     rates = np.maximum(sampling_rates(data, task), reserve_rate(data) * needs_reserve)
@@ -54,7 +55,7 @@ def make_splits(
     is_test = ((folds.fold_ids == 0) | (not options.tune)) & (not validation)
 
     trained = None
-    if has_texts:
+    if featurizer.has_texts or featurizer.dense_widths:
         places = sample.places[sample.places >> 32 == sample.places[:1] >> 32]  # Any one shard is a random sample.
         size = np.clip(_TRAINED_ENTRIES * data.n_rows // max(data.n_entries, 1), _MIN_TRAINED_ROWS, _MAX_TRAINED_ROWS)
         trained = KeyedRows.at(np.sort(rng.choice(places, min(len(places), size), replace=False)), data, executor)

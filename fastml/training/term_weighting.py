@@ -11,6 +11,8 @@ import numpy as np
 
 from fastml.core.labels import entry_rows
 from fastml.core.rows import Csr, csr_rows, row_blocks, squared_norms
+from fastml.features.counting import Counts
+from fastml.features.dense_entries import dense_keys
 from fastml.features.featurizer import Weighting
 from fastml.features.minhash import quantized_idf
 from fastml.features.ngrams import IS_WORD, is_character
@@ -68,7 +70,8 @@ class FeatureWeights(NamedTuple):
     dropped_share: float = 0.0  # About the share of the rows' squared norm that the vocabulary had no room for.
     selection: Selection | None = None
     min_norm: float = 0.0  # A row of a lower norm is divided by this instead.
-    dense_means: Array | None = None  # Of the vector that ends each row, if there is one.
+    dense_means: Array | None = None  # Of the vectors that end each row, if there are any.
+    has_characters: bool = False
 
     def transform(self, examples: Examples, n_columns: int, n_threads: int, out: Array) -> Csr:
         """The weighted, L2-normalised rows. Their values go to `out`, which may be the examples' own."""
@@ -102,17 +105,21 @@ def with_min_norm(features: FeatureWeights, sample: Examples, vocabulary: Vocabu
 
 
 def with_dense_scale(
-    features: FeatureWeights, sample: Examples, vocabulary: Vocabulary, n_dense: int, weight: float
+    features: FeatureWeights, sample: Examples, vocabulary: Vocabulary, widths: Sequence[int], weight: float
 ) -> FeatureWeights:
-    """Centre the dense vectors, and scale their root mean square norm, from a sample of rows as keys.
+    """Centre each of the dense vectors, and scale its root mean square norm, from a sample of rows as keys.
 
     An encoder's vectors share a large mean, which would slow coordinate descent and hide their differences.
     """
     assert features.column_weights is not None
-    entries = sample.indptr[1:, None].astype(np.intp) + np.arange(-n_dense, 0)
-    columns = vocabulary.look_up(sample.between(0, 1).copied_counts()).indices[-n_dense:]
-    vectors, weights = sample.data[entries], features.column_weights.copy()
-    weights[columns] = weight * _DENSE_NORM / max(np.sqrt(vectors.var(axis=0).sum()), _MIN_DENSE_SPREAD)
+    n_dense = sum(widths)
+    keys = Counts(np.array([0, n_dense], np.uint64), dense_keys(n_dense), np.ones(n_dense, np.float32))
+    if len(columns := vocabulary.look_up(keys).indices) < n_dense:
+        raise ValueError("The vocabulary has no room for all dimensions of the vectors. Allow more `memory`.")
+    vectors = sample.data[sample.indptr[1:, None].astype(np.intp) + np.arange(-n_dense, 0)]
+    spreads = np.sqrt(np.add.reduceat(vectors.var(axis=0), np.cumsum(widths) - widths))
+    weights = features.column_weights.copy()
+    weights[columns] = np.repeat(weight * _DENSE_NORM / np.maximum(spreads, _MIN_DENSE_SPREAD), widths)
     return features._replace(column_weights=weights, dense_means=vectors.mean(axis=0))
 
 
@@ -142,7 +149,8 @@ def fit_feature_weights(
     first, *others = labellings(task)
     divergences, frequencies = count(*first)
     weights = inverse_document_frequency(frequencies, n_rows)
-    if len(stats.characters) and weighting.char_weight and weighting.ngram_weight and not task.is_regression:
+    has_characters = bool(len(stats.characters) and weighting.char_weight and weighting.ngram_weight)
+    if has_characters and not task.is_regression:
         weights **= _IDF_POWER_WITH_CHARACTERS
     weights[frequencies < stats.min_df] = 0
     weights[stats.identifiers[frequencies[stats.identifiers] < 2]] = 0
@@ -157,4 +165,4 @@ def fit_feature_weights(
     weights[stats.characters] *= weighting.char_weight
     dropped = stats.n_dropped * float(np.mean(weights[-_RAREST_COLUMNS:] ** 2))
     kept = float(np.einsum("j,j,j->", frequencies, weights, weights)) if dropped else 1.0
-    return FeatureWeights(weights.astype(np.float32), dropped / (dropped + kept))
+    return FeatureWeights(weights.astype(np.float32), dropped / (dropped + kept), has_characters=has_characters)

@@ -111,7 +111,7 @@ def _param_grid(problem: Problem[Any], solver: Solver, metric: ScoringMetric) ->
         grid["ngram_weight"] = grid_around(_NGRAM_WEIGHTS, weighting.ngram_weight)
     if weighting and executor.result(executor.submit(_has_characters, problem.data.vocabulary_stats)):
         grid["char_weight"] = grid_around(_CHAR_WEIGHTS, weighting.char_weight)
-    if weighting and problem.n_dense:
+    if weighting and problem.dense_widths:
         grid["encoder_weight"] = grid_around(_ENCODER_WEIGHTS, weighting.encoder_weight)
     if weighting and not task.is_regression:
         grid["kl_power"] = grid_around(_KL_POWERS, weighting.kl_power)

@@ -113,6 +113,16 @@ def test_texts_without_known_words_get_the_intercept_in_their_place():
     assert_array_equal(probabilities[[2, 3, 4]], probabilities[[0, 0, 0]])
     assert_allclose(probabilities[1], model.predict_proba(texts[:1])[0])
     assert probabilities[0, 1] > 0.5
+
+
+@pytest.mark.parametrize("minority", ["0", "1"])
+def test_an_empty_text_gets_the_majority_class_beside_characters_too(minority, data_dir):
+    rows = pd.read_csv(data_dir / "sst2" / "train.tsv.bz2", sep="\t", quoting=3, dtype=str)
+    minority = sorted(set(rows.label))[int(minority)]
+    rows = rows[(rows.label != minority) | (np.arange(len(rows)) % 4 == 0)]
+    model = TextClassifier().fit(rows.text, rows.label)
+    assert model.model_.featurizer.marks_characters
+    assert minority not in model.predict(["", "\u0f00"])
     assert model.predict([]).shape == (0,)
 
 
@@ -178,7 +188,7 @@ def test_fit_file_remembers_its_columns_and_counts_rows_without_labels(tmp_path)
     (tmp_path / "train.csv").write_text("id,body,topic\n1,fine film,good\n2,no idea,\n3,dull film,bad\n")
     with pytest.warns(UserWarning, match="1 row.* no label"):
         model = TextClassifier().fit_file(tmp_path / "train.csv", text="body", label="topic")
-    assert (model.columns_, model.n_examples_, model.predict(["dull"])[0]) == ((("body",), (), "topic"), 2, "bad")
+    assert (model.columns_[:3], model.n_examples_, model.predict(["dull"])[0]) == ((("body",), (), "topic"), 2, "bad")
 
 
 @pytest.mark.parametrize(

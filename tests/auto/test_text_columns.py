@@ -48,7 +48,7 @@ def in_uneven_chunks(columns):
 
 def test_columns_hash_apart_and_a_long_one_drowns_no_other(model):
     assert model.score(TEST, TEST_LABELS) == 1
-    assert model.columns_ == (("subject", "body"), ("product",), None)
+    assert model.columns_[:3] == (("subject", "body"), ("product",), None)
 
 
 @pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame, in_uneven_chunks, records])

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fastml.features.counting import TokenRules, count_ngrams
-from fastml.features.digit_masking import masked_text
+from fastml.features.digit_masking import masked_texts
 from fastml.features.long_numbers import _LONG_NUMBER
 from tests.features import naive
 
@@ -21,7 +21,7 @@ def characters(text):
 def test_no_digit_of_what_counts_as_a_long_number_matters(text):
     other = _LONG_NUMBER.sub(lambda number: re.sub(r"\d", "7", number[0]), text)
     assert characters(text) == characters(other)
-    assert len(masked_text(text)) == len(text)
+    assert len(masked_texts([text])[0]) == len(text)
 
 
 @pytest.mark.parametrize("text", ["GTX1080", "room 101", "1080p", "12 or 13", "11    11"])

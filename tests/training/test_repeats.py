@@ -44,9 +44,8 @@ def test_scores_and_probabilities_hold_on_fresh_rows(seed, in_process):
     # A fold learns from fewer texts, which costs up to three points where a class has only a few dozen.
     assert any(agrees(model.held_out_, model.score(*new) - cost, 3000) for cost in (0, 0.03))
     assert agrees(model.repeats_.on_all_rows, model.score(texts, labels), 4000)
-    # A few hundred texts pin the calibration down only to a few points. And the words of neighbouring classes share
-    # character n-grams here, so their margins are correlated, which a curve for each class cannot allow for.
-    assert calibration_error(model, *new) <= (0.07 if model.held_out_.examples > 700 else 0.08)
+    # A few hundred texts pin the calibration down only to a few points.
+    assert calibration_error(model, *new) <= (0.06 if model.held_out_.examples > 700 else 0.08)
     # The hardest case is a text that was seen once, under label noise, among many classes.
     assert calibration_error(model, np.array(texts)[is_known], labels[is_known]) <= (0.09 if source.noise else 0.06)
 

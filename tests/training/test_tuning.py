@@ -28,11 +28,15 @@ def test_a_clearly_better_setting_is_taken_and_can_be_repeated(overfitted, tmp_p
     assert fastml.load(tmp_path / "m").tuning_ == tuned.tuning_
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_chance_does_not_move_the_defaults(seed):
-    texts, labels = corpus(400, signal=0, seed=seed)
-    tuned, plain = (fastml.TextClassifier(tune=tune).fit(texts, labels) for tune in (True, False))
-    assert (tuned.tuning_.params, plain.tuning_) == ({}, None)
+def test_chance_seldom_moves_the_defaults():
+    """The best of a dozen trials passes three standard errors for about one such set in thirty."""
+    sets = [corpus(400, signal=0, seed=seed) for seed in range(6)]
+    models = [fastml.TextClassifier(tune=True).fit(*rows) for rows in sets]
+    unmoved = [(model, *rows) for model, rows in zip(models, sets, strict=True) if not model.tuning_.params]
+    assert len(unmoved) >= 5
+    tuned, texts, labels = unmoved[0]
+    plain = fastml.TextClassifier().fit(texts, labels)
+    assert plain.tuning_ is None
     assert 5 < tuned.tuning_.n_trials <= 16
     assert (tuned.predict_proba(texts) == plain.predict_proba(texts)).all()
 

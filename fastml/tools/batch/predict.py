@@ -88,6 +88,7 @@ def predict_file(
     min_confidence: float | None = None,
     text: Names = None,
     category: Names = None,
+    embedding: Names = None,
     encoding: str = "utf-8",
     raw_cells: bool = False,
 ) -> RowsAnswered:
@@ -103,12 +104,13 @@ def predict_file(
         min_confidence: Drop labels whose probability is lower. A row that is left with none abstains.
         text: The text columns, if they are not those that the model remembers.
         category: The category columns, likewise.
+        embedding: The columns of vectors, likewise.
         encoding: The encoding of the input. The output is UTF-8.
         raw_cells: In CSV and TSV, put no apostrophe before cells that a spreadsheet would run as formulas.
     """
-    for name, columns in ("text", text), ("category", category), ("keep", keep):
+    for name, columns in ("text", text), ("category", category), ("embedding", embedding), ("keep", keep):
         NAMES.check(name, columns)
-    spec = ColumnSpec(as_names(text), as_names(category), keep=as_names(keep))
+    spec = ColumnSpec(as_names(text), as_names(category), embedding=as_names(embedding), keep=as_names(keep))
     fitted = as_auto_estimator(model).model_
     return PredictionJob(fitted, Path(path), spec, top, min_confidence, encoding, raw_cells).save(output)
 

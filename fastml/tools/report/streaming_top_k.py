@@ -30,6 +30,7 @@ class RunningTopK(Generic[T]):
 
 
 def cells_of(X: Any, row: int, max_length: int) -> tuple[str, ...]:
-    """The first characters of each cell in one row of a batch. Numeric rows have no cells."""
-    values = (as_python(column[row]) for column in X.values()) if isinstance(X, dict) else ()
+    """The first characters of each cell in one row of a batch. Numeric rows have no cells, and vectors are left out."""
+    columns = X.values() if isinstance(X, dict) else ()
+    values = (as_python(column[row]) for column in columns if getattr(column, "ndim", 1) == 1)
     return tuple("" if is_missing(value) else str(value)[:max_length] for value in values)

@@ -34,7 +34,7 @@ class TopWords:
         self._model, self._rows = model, RunningTopK[tuple[str, ...]](_MAX_ROWS)
 
     def add(self, X: Any, priorities: Array) -> None:
-        if self._model.reads_text:
+        if self._model.reads_text and self._model.table_featurizer.blocks:
             self._rows.add(priorities, lambda row: cells_of(X, row, _MAX_CELL_LENGTH))
 
     def section(self, titles: Sequence[Content], strengths: Callable[[Array], Array], target: str) -> Html | None:
@@ -93,8 +93,9 @@ class TopWords:
 
     def _margins(self, words: list[tuple[int, str]]) -> Array:
         """The margins of rows that hold one word, and are otherwise empty."""
-        names = self._model.table_featurizer.input_names
-        X = {name: [word if column == j else "" for column, word in words] for j, name in enumerate(names)}
+        names, embeddings = self._model.table_featurizer.input_names, self._model.table_featurizer.embeddings
+        X: dict[str, Any] = {name: [word if at == j else "" for at, word in words] for j, name in enumerate(names)}
+        X |= {name: np.broadcast_to(np.float32(0), (len(words), width)) for name, width in embeddings}
         return self._model.scores(X)
 
 

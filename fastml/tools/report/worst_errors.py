@@ -69,9 +69,10 @@ class WorstErrors:
 
     def _quotes(self, cells: tuple[str, ...], direction: Array) -> Iterator[Content]:
         featurizer = self._model.table_featurizer
-        whole, texts = featurizer.as_table(cells), featurizer.text_names
+        whole, texts = dict(zip(featurizer.input_names, cells, strict=False)), featurizer.text_names
         kept = [cell[: self._max_characters] if column in texts else cell for column, cell in whole.items()]
-        parts = list(attribute(featurizer, self._model.scorer, kept, direction))
+        vectors = [np.zeros(part.n_dimensions) for part in featurizer.embeddings]  # No word's share depends on them.
+        parts, _ = attribute(featurizer, self._model.scorer, kept + vectors, direction)
         strongest = max(np.abs(part.values).max(initial=1e-9) for part in parts)
         for block, cell, spans, values in parts:
             if len(cells) > 1 or not texts:

@@ -60,7 +60,9 @@ def open_files(
     """A source with the errors and warnings of one machine, and the columns that the first file has settled."""
     wholes, valid_wholes = (_visible_files(executor, files, encoding) if files else [] for files in (paths, valid))
     [first] = _split(executor, wholes[:1], labelled_spec(column_spec, labels))
-    columns = first.reader.schema.columns
+    if (columns := first.reader.schema.columns) and columns.embedding:
+        found = (executor.result(executor.submit(_first_row, first.reader, piece, labels)) for piece in first.pieces)
+        columns = columns.with_dimensions(next(filter(None, found), []))
 
     def read_training(featurizer: TableFeaturizer, spec: TaskSpec, advance: Advance) -> RawRows:
         later = _split(executor, wholes[1:], labelled_spec(column_spec._replace(model_columns=columns), labels))
@@ -73,7 +75,15 @@ def open_files(
         tables = _split(executor, valid_wholes, labelled_spec(ColumnSpec(model_columns=columns), valid_labels))
         return _read_all(executor, tables, valid_labels, featurizer, spec, advance)[0]
 
-    return DaskSource(read_training, read_validation if valid else None, _n_partitions), first.reader.schema
+    schema = first.reader.schema._replace(columns=columns)
+    return DaskSource(read_training, read_validation if valid else None, _n_partitions), schema
+
+
+def _first_row(reader: Reader, piece: FilePartition, labels: LabelFormat) -> list[Any]:
+    """Each input column, cut to its first labelled row. A piece without one gives no columns."""
+    with collected_warnings():  # The piece is read again.
+        batch = next(file_batches(reader, piece.opened(), labels, FileState()), None)
+    return [column[:1] for column in batch.inputs] if batch else []
 
 
 def _n_partitions(n_bytes: int) -> int:

@@ -27,17 +27,16 @@ def open_frames(
     sample_weight: Any,
     groups: Any,
     valid: Any,
-    text: tuple[str, ...],
-    category: tuple[str, ...],
+    named: Columns,
 ) -> tuple[DaskSource, Columns | None]:
     """A source that can be ingested once, and the columns to learn from."""
     if y is None:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
     if valid is not None and is_dask(valid[1]) and not is_dask(valid[0]):
         raise ValueError("The y of valid is on Dask, so its X must be too, in the same partitions.")
-    X = _projected(X, text + category) if text else X
+    X = _projected(X, named.inputs) if named.text else X
     parts = partitions(executor, X, y=y, sample_weight=sample_weight, groups=groups)
-    found = (executor.result(executor.submit(_survey, text, category, *part)) for part in parts)
+    found = (executor.result(executor.submit(_survey, named, *part)) for part in parts)
     surveys = chain.from_iterable(found)
     if not (first := list(islice(surveys, 1))):
         raise ValueError("Training needs rows, but the data has no rows.")
@@ -68,10 +67,8 @@ def _projected(X: Any, names: Sequence[str]) -> Any:
     return X[labels] if has_all and X.ndim == 2 else X
 
 
-def _survey(
-    text: tuple[str, ...], category: tuple[str, ...], X: Any, y: Any, weights: Any, groups: Any
-) -> list[ColumnSurvey | None]:
-    return [survey_columns(text, category, X, y, groups)] if len(X) else []
+def _survey(named: Columns, X: Any, y: Any, weights: Any, groups: Any) -> list[ColumnSurvey | None]:
+    return [survey_columns(named, X, y, groups)] if len(X) else []
 
 
 def _read_all(
@@ -101,9 +98,10 @@ def _read(
     if not len(X) and not len(y):
         return raw_part([])
     check_aligned(X, y=y, sample_weight=weights, groups=groups)
-    chunks, targets = featurizer.split(X, 1), spec.check_targets(y, len(X))
-    weights = None if weights is None else check_partition_weights(weights, len(X))
-    ids = group_ids(groups, len(X))
+    chunks = featurizer.split(X, 1)
+    n_rows = sum(size for _, size in chunks)  # The length of a dict is its number of columns.
+    targets, ids = spec.check_targets(y, n_rows), group_ids(groups, n_rows)
+    weights = None if weights is None else check_partition_weights(weights, n_rows)
 
     def with_targets() -> Iterator[Any]:
         start = 0

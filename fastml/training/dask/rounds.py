@@ -18,7 +18,7 @@ from fastml.solvers.dual import DualSolver
 from fastml.training.dask.indexing import Partition
 from fastml.training.dask.sums import PartialSum, add_bfloat16
 from fastml.training.folds import Folds
-from fastml.training.solvers.dual import effective_C, intercept_scaling, loss_for, settle
+from fastml.training.solvers.dual import effective_C, intercept_scaling, loss_for, mean_targets, settle
 from fastml.training.tasks.base import Task
 from fastml.training.term_weighting import FeatureWeights
 
@@ -37,6 +37,13 @@ class OutputBatch(NamedTuple):
     def spans(self) -> list[slice]:
         ends = np.cumsum([0, *map(padded_width, self.groups)]).tolist()
         return list(map(slice, ends, ends[1:]))
+
+    @property
+    def initial_intercepts(self) -> Array:
+        means, padded = mean_targets(self.task), np.zeros(self.spans[-1].stop, float32)
+        for group, span in zip(self.groups, self.spans, strict=True):
+            padded[span][: group.stop - group.start] = means[group]
+        return padded
 
 
 class Subproblem(NamedTuple):
@@ -84,7 +91,7 @@ def subproblem(
         data *= roots[examples.indices]
         norms = squared_norms(with_data(part.rows, data), 1)
     costs = effective_C(C, task, features.dropped_share) * task.costs(examples)
-    return Subproblem(data, norms, roots, costs, folds.training_rows(examples, fold), intercept_scaling(features))
+    return Subproblem(data, norms, roots, costs, folds.training_rows(examples, fold), intercept_scaling(features, task))
 
 
 def _optimizer(part: Partition, local: Subproblem, rows: Csr, task: Task, group: slice) -> DualSolver:
@@ -113,7 +120,7 @@ def local_epoch(
         used = slice(span.start, span.start + len(optimizer.intercepts))
         if len(weights):
             gather_weights(weights, part.columns, local.roots, span.start, optimizer.tile.values)
-            optimizer.intercepts[:] = as_float32(weights[-1, used])
+        optimizer.intercepts[:] = as_float32(weights[-1, used]) if len(weights) else batch.initial_intercepts[used]
         intercepts = optimizer.intercepts.copy()
         optimizer.set_shard(optimizer.outputs, now[:, span].copy())
         sums += np.sum(optimizer.epoch_with_gap(rows, np.full(rows.n_rows, _INFINITE_NORM), sample), axis=1)
@@ -144,11 +151,14 @@ def add_updates(n_rows: int, *updates: PartialSum) -> PartialSum:
     return total._replace(values=as_bfloat16(total.values))
 
 
-def apply_updates(last: GlobalState | None, momentum: float, n_rows: int, *updates: PartialSum) -> GlobalState:
+def apply_updates(
+    last: GlobalState | None, batch: OutputBatch, momentum: float, n_rows: int, *updates: PartialSum
+) -> GlobalState:
     """With the duals of w and the margins of v, the duality gap is the sum of the rows' gaps and ½‖v - w‖²."""
     _, now, (gap, objective) = add_bfloat16(n_rows, *updates)
     relative_gap = float((gap + (last.distance if last else 0)) / objective) if objective > 0 else 0.0
     if last is None:
+        now[-1] += batch.initial_intercepts
         return GlobalState(as_bfloat16(now), relative_gap, now, now, 0.0, 0.0)
     start = empty_bfloat16(now.shape)
     distance = extrapolate(now.ravel(), last.now.ravel(), last.before.ravel(), last.momentum, momentum, start.ravel())

@@ -48,7 +48,7 @@ class DaskSource(NamedTuple):
             rows = self.training(reader, spec, advance)
             valid = self.validation(reader, spec, advance) if self.validation else None
         check_row_count(rows.n_rows)
-        vector_bytes = 8 * featurizer.n_dense * rows.n_rows  # A key and a value for each entry.
+        vector_bytes = 8 * sum(featurizer.dense_widths) * rows.n_rows  # A key and a value for each entry.
         n_partitions = min(self.n_partitions(rows.n_bytes + vector_bytes), rows.n_rows // _MIN_PARTITION_ROWS + 1)
         shared, validation = executor.broadcast(spec), None
         raw = shuffled(executor, rows.tables(executor, shared), n_partitions, options.seed)

@@ -25,7 +25,7 @@ _CHUNK_BYTES = 3 * 2**22
 
 
 class RawPart(NamedTuple):
-    """The table has a column for each feature block, and then the sample weights and groups, if there are any."""
+    """The table has a column for each item of a chunk, and then the sample weights and groups, if there are any."""
 
     table: pa.Table
     targets: Labels | Array
@@ -92,8 +92,14 @@ def raw_part(
 
 def _as_arrow(cells: Any) -> pa.Array:
     if isinstance(cells, np.ndarray):
-        return pa.array(cells)
+        return pa.array(cells) if cells.ndim == 1 else pa.FixedSizeListArray.from_arrays(cells.ravel(), cells.shape[1])
     return string_array(cells) if isinstance(cells, list) else cells.cast(pa.large_string())
+
+
+def _from_arrow(column: pa.Array) -> Any:
+    if pa.types.is_fixed_size_list(column.type):
+        return np.array(column.flatten()).reshape(len(column), -1)
+    return column if column.type == pa.large_string() else np.array(column)
 
 
 def _with_targets(part: RawPart, spec: TaskSpec, has_sets: bool) -> pa.Table:
@@ -148,8 +154,7 @@ def _batches(table: pa.Table, featurizer: TableFeaturizer, spec: TaskSpec) -> It
     batches = table.to_batches(_CHUNK_BYTES * len(table) // max(table.nbytes, 1) + 1)
     for rows in (batch[part] for batch in batches for part in featurizer.parts(len(batch))):
         if len(rows):
-            columns = rows.columns[: len(featurizer.blocks)]
-            chunk = [column if column.type == pa.large_string() else np.array(column) for column in columns]
+            chunk = list(map(_from_arrow, rows.columns[: len(featurizer.readers)]))
             others = (np.array(rows[name]) if name in rows.column_names else None for name in ("weight", "group"))
             yield HashedBatch.of(featurizer, chunk, _targets(rows["targets"], names), *others)
 

@@ -34,6 +34,7 @@ def open_tables(
     batches = labelled_batches(paths, column_spec, labels, encoding, is_training=True)
     first = next(batches)
     schema, batches = first.schema, chain(iter([first]), batches)
+    schema = schema._replace(columns=schema.columns and schema.columns.with_dimensions(first.inputs))
 
     def read_training(featurizer: TableFeaturizer, spec: TaskSpec, n_threads: int) -> Batches:
         yield from _featurized(batches, featurizer, n_threads)

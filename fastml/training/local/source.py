@@ -12,7 +12,7 @@ from fastml.core.targets import check_weights
 from fastml.features.blocks.category import group_ids
 from fastml.features.featurizer import Featurizer, TableFeaturizer
 from fastml.runtime.executor import Executor
-from fastml.runtime.progress import progress_bar
+from fastml.runtime.progress import Advance, progress_bar
 from fastml.runtime.threads import parallel_stream
 from fastml.training.examples import Examples, HashedBatch
 from fastml.training.folds import MAX_VALIDATION_ROWS
@@ -50,14 +50,24 @@ class LocalSource(NamedTuple):
         n_threads, n_bytes, validation = executor.n_threads, options.budget.shard, None
         later = self.validation and self.validation(featurizer, spec, n_threads)  # Bad input then fails at once.
         with closing(ShardWriter(options.budget, options.seed, n_threads, by_group=spec.by_query)) as writer:
-            with closing(self.training(featurizer, spec, n_threads)) as batches:
+            with (
+                closing(self.training(featurizer, spec, n_threads)) as stream,
+                progress_bar("Reading", None, "rows", wanted=options.verbose) as advance,
+            ):
+                batches = _counted(stream, advance)
                 chosen, first_batches = _choose_featurizer(batches, featurizer, n_threads)
-                identifiers = _write(chain(first_batches, batches), chosen, spec, writer, options.verbose)
+                identifiers = _write(chain(first_batches, batches), chosen, spec, writer)
             if later:
                 with closing(later):
                     held = later if chosen is featurizer else (batch.refeaturized(chosen) for batch in later)
                     validation = [sample_of(map(spec.encode, held), MAX_VALIDATION_ROWS, n_bytes, spec.by_query)]
             yield _LocalRows(chosen, target_stats(writer.parts), validation, writer, identifiers, options)
+
+
+def _counted(batches: Batches, advance: Advance) -> Batches:
+    for batch in batches:
+        advance(len(batch.groups))
+        yield batch
 
 
 def _choose_featurizer(
@@ -78,15 +88,13 @@ def _choose_featurizer(
 
 
 def _write(
-    batches: Iterator[HashedBatch], featurizer: Featurizer, spec: TaskSpec, writer: ShardWriter, verbose: bool
+    batches: Iterator[HashedBatch], featurizer: Featurizer, spec: TaskSpec, writer: ShardWriter
 ) -> list[Examples]:
     """Return the rows' identifiers, if the set is so small that the features of single rows are kept."""
     small: list[HashedBatch] = []
-    with progress_bar("Reading", None, "rows", wanted=verbose) as advance:
-        for batch in batches:
-            writer.add(spec.encode(batch))
-            small = [*small, batch] if batch.inputs and featurizer.min_df(writer.n_entries, writer.n_rows) == 1 else []
-            advance(len(batch.groups))
+    for batch in batches:
+        writer.add(spec.encode(batch))
+        small = [*small, batch] if batch.inputs and featurizer.min_df(writer.n_entries, writer.n_rows) == 1 else []
     return [spec.encode(batch.identifiers(featurizer)) for batch in small]
 
 

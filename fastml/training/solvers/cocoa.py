@@ -71,7 +71,7 @@ def _fit(C: float, shared: list[Remote], job: Job, init: _ClusterFit | None) -> 
 
     def apply(state: Remote, updates: list[Remote], momentum: float) -> Remote:
         sums = executor.partial_reduce(rounds.add_updates, updates, size)
-        return executor.submit(rounds.apply_updates, state, momentum, size, *sums, is_urgent=True)
+        return executor.submit(rounds.apply_updates, state, batch, momentum, size, *sums, is_urgent=True)
 
     state, states = None, init.local_states if init else [None] * n_partitions
     if init:  # The features are weighted anew, so the weights are rebuilt from the duals.

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import chain
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -31,7 +31,7 @@ _WHOLE_WITH_COMMA = re.compile(r"-?\d+,0")
 class LabelledBatch(NamedTuple):
     """Consecutive rows with their targets. Labels keep the file's spelling, less surrounding whitespace."""
 
-    inputs: list[pa.Array]
+    inputs: list[Any]  # As in `TableBatch`.
     targets: Labels | Array
     weights: Array | None
     groups: pa.Array | None  # Large strings, which are empty where the cell is missing.
@@ -125,7 +125,7 @@ def file_batches(reader: Reader, file: Source, labels: LabelFormat, state: FileS
     """The labelled rows of one file or partition."""
     target_parser, weight_parser = state.numbers
     for batch in reader.batches(file):
-        batch = _labelled_rows(batch, reader.schema, labels, state.counts)
+        batch = _labelled_rows(batch, reader.schema, labels, state.counts).checked(reader.schema.columns)
         assert batch.labels
         if not len((cells := batch.labels).codes):
             continue
@@ -150,8 +150,13 @@ def _labelled_rows(batch: TableBatch, schema: TableSchema, labels: LabelFormat, 
     is_unlabelled = is_rejected = np.zeros_like(is_header)
     if "" in cells.values:
         is_unlabelled = cells.row_mask([cell == "" for cell in cells.values])
-        inputs = zip(*(filtered(column, is_unlabelled).to_pylist() for column in batch.inputs), strict=True)
-        counts["unlabelled"] += sum(1 for row in inputs if "".join(row).strip())
+        is_filled = [
+            [bool(cell.strip()) for cell in column.to_pylist()]
+            if isinstance(column, pa.Array)
+            else ~np.isnan(column[:, 0])
+            for column in batch.filtered(is_unlabelled).inputs
+        ]
+        counts["unlabelled"] += int(np.any(is_filled, axis=0).sum())
     if batch.answers:
         is_rejected = batch.answers.row_mask([cell in ("reject", "ignore") for cell in batch.answers.values])
     counts.update(headers=int(is_header.sum()), rejected=int((is_rejected & ~is_unlabelled).sum()))
@@ -173,7 +178,7 @@ def _repeats_header(batch: TableBatch, schema: TableSchema) -> Array:
     ):
         return np.zeros(len(batch.labels.codes), bool)
     is_header = batch.labels.row_mask([_header_text(cell) == schema.columns.label for cell in batch.labels.values])
-    for column, name in zip(batch.inputs, schema.columns.inputs, strict=True):
+    for column, name in zip(batch.strings, schema.columns.inputs, strict=False):
         if is_header.any():
             is_header[is_header] = [_header_text(cell) == name for cell in filtered(column, is_header).to_pylist()]
     return is_header

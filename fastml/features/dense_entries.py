@@ -1,16 +1,9 @@
-"""An encoder's vectors as the last entries of each sparse row, with one key for each dimension."""
-
-from collections.abc import Sequence
-from itertools import pairwise
-from typing import Any
+"""Dense vectors as the last entries of each sparse row, with one key for each dimension."""
 
 import numpy as np
 from numpy import float32, uint32, uint64
 
-from fastml.features.alphabet import alphabet_for
 from fastml.features.counting import Counts
-from fastml.features.digit_masking import mask_long_numbers
-from fastml.features.texts import encode
 from fastml.runtime.arrays import Array
 from fastml.runtime.jit import kernel
 
@@ -18,15 +11,6 @@ from fastml.runtime.jit import kernel
 def dense_keys(n_dimensions: int) -> Array:
     """Distinct, spread over all bits, and neither words nor characters. Saved models rely on them."""
     return np.arange(1, n_dimensions + 1, dtype=uint32) * uint32(4 * 0x9E3779B9 % 2**32)
-
-
-def encoder_texts(columns: Sequence[Any]) -> list[str]:
-    """Each row's texts on lines of their own. Long numbers are masked, since the weights would bear their trace."""
-    decoded = []
-    for texts in map(encode, columns):
-        data, offsets = mask_long_numbers(texts, alphabet_for(texts.data, True)[0])
-        decoded.append([str(data.data[slice(*ends)], "utf-8", "surrogatepass") for ends in pairwise(offsets.tolist())])
-    return list(map("\n".join, zip(*decoded, strict=True)))
 
 
 def with_vectors(counts: Counts, vectors: Array) -> Counts:
