@@ -1,12 +1,13 @@
 """Metric accumulators for predictions that arrive in batches. `scores` gives JSON values, and None if undefined."""
 
 import math
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
-from fastml.core.labels import Labels
+from fastml.core.labels import Labels, entry_rows
 from fastml.core.metrics import ResidualSums, f1_from_counts, r_squared
+from fastml.core.parameters import NONE, integer
 from fastml.core.ranking import ndcg_by_query
 from fastml.evaluation import metrics
 from fastml.evaluation.label_matching import LabelMatcher
@@ -14,97 +15,167 @@ from fastml.evaluation.split_inputs import rows_of
 from fastml.runtime.arrays import Array
 
 _NDCG_K = 10
+_USUAL_CUTOFFS = 1, 3
 _MIN_ROWS_TO_PRUNE = 2**18
 
 
-class _LabelAccumulator:
-    """Accumulates `metrics.class_counts`, which gain a column for each label that was unseen in training."""
+class LabelLists(Protocol):
+    """Each row's labels, the most probable first, as in a `TopK`."""
 
-    def __init__(self, classes: Array, names: list[str] | None = None) -> None:
-        self._matcher = LabelMatcher(classes, names)
-        self._counts = np.zeros((3, len(classes)), np.int64)
+    @property
+    def codes(self) -> Array: ...
+    @property
+    def probabilities(self) -> Array: ...
+    @property
+    def offsets(self) -> Array: ...
+
+
+class LabelPredictor(Protocol):
+    """What the metrics need of a `LabelHead`. Only it reads the margins, which need not be a table of all labels."""
+
+    @property
+    def classes(self) -> Array: ...
+    def top_k(self, margins: Any, k: int | None) -> LabelLists: ...
+    def probabilities_at(self, margins: Any, codes: Array) -> Array: ...
+    def without_thresholds(self) -> "LabelPredictor": ...
+
+
+class TopKAccumulator:
+    """Precision, recall and NDCG at each cutoff k, as means over the rows. A row with no true label scores 0.
+
+    As in extreme classification, precision divides by k even if fewer labels are ranked, and NDCG has binary gains,
+    so that the ideal ranking has min(k, true labels) hits.
+    """
+
+    def __init__(self, cutoffs: list[int]) -> None:
+        self.cutoffs, self._n_rows = cutoffs, 0
+        self._sums = np.zeros((3, len(cutoffs)))
+
+    def add(self, offsets: Array, is_hit: Array, n_true: Array) -> None:
+        """`is_hit` says whether each ranked label is true. Those of row i start at `offsets[i]`."""
+        rows = entry_rows(offsets)[is_hit]
+        ranks = np.flatnonzero(is_hit) - offsets[rows].astype(np.intp)
+        n_ranks = int(max(n_true.max(initial=0), ranks.max(initial=0) + 1))
+        discounts = 1 / np.log2(np.arange(n_ranks) + 2)
+        for sums, k in zip(self._sums.T, self.cutoffs, strict=True):
+            is_within = ranks < (depth := min(k, n_ranks))
+            sizes = n_true[rows[is_within]]
+            ideal = discounts.cumsum()[np.minimum(sizes, depth) - 1]
+            sums += len(sizes), (1 / sizes).sum(), (discounts[ranks[is_within]] / ideal).sum()
+        self._n_rows += len(n_true)
+
+    def scores(self) -> dict[str, Any]:
+        return {
+            f"{name}_at_{k}": _mean(total, self._n_rows * (k if name == "precision" else 1))
+            for name, totals in zip(("precision", "recall", "ndcg"), self._sums, strict=True)
+            for k, total in zip(self.cutoffs, totals, strict=True)
+        }
+
+
+class _LabelAccumulator:
+    """Accumulates `metrics.class_counts` and top-k metrics. No step of `add` grows with the number of labels.
+
+    `names` are the classes' display names. `top` asks for the metrics at 1, 3 and `top`.
+    """
+
+    _DEFAULT_CUTOFFS: tuple[int, ...] = ()
+
+    def __init__(self, head: LabelPredictor, names: list[str] | None = None, top: int | None = None) -> None:
+        (NONE | integer(1)).check("top", top)
+        self._head, self._matcher, self._top = head, LabelMatcher(head.classes, names), top
+        # The top-k metrics judge the order of the probabilities, which precision thresholds would change.
+        self._ranker = head.without_thresholds()
+        self._top_k = TopKAccumulator(sorted({*_USUAL_CUTOFFS, int(top)} if top else self._DEFAULT_CUTOFFS))
+        self._counts = np.zeros((3, self._matcher.max_names), np.int64)
         self._n_rows = 0
 
-    def _count(self, counts: Array, n_rows: int) -> None:
-        counts[:, : self._counts.shape[1]] += self._counts
-        self._counts = counts
-        self._n_rows += n_rows
-
-    def _macro_f1(self) -> float | None:
-        return _mean(f1_from_counts(*self._counts).sum(), self._counts.any(axis=0).sum())
-
-    def _by_class(self) -> dict[str, Any]:
+    def scores(self, *, with_absent: bool = True) -> dict[str, Any]:
+        """Without `with_absent`, `per_class` has only the labels of the rows, which may be few of a model's."""
         self._matcher.check_any_known()
-        scores, names = metrics.class_scores(self._counts), self._matcher.names
-        per_class = {name: {key: scores[key][code].item() for key in scores} for code, name in enumerate(names)}
-        return {"per_class": per_class, "unseen_labels": self._matcher.unseen}
+        names = self._matcher.names
+        counts = self._counts[:, : len(names)]
+        codes = np.flatnonzero(with_absent | (counts[2] > 0))
+        columns = metrics.class_scores(counts[:, codes])
+        rows = zip(codes.tolist(), *(column.tolist() for column in columns.values()), strict=True)
+        per_class = {names[code]: dict(zip(columns, values, strict=True)) for code, *values in rows}
+        overall = self._overall(counts) | (self._top_k.scores() if self._top else {})
+        return {"examples": self._n_rows, **overall, "per_class": per_class, "unseen_labels": self._matcher.unseen}
+
+    def _overall(self, counts: Array) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def _count(self, margins: Any, labels: Labels) -> tuple[LabelLists, Array]:
+        """Return the predicted labels, and the codes of the true ones, row by row."""
+        codes, width = self._matcher.codes(labels), self._matcher.max_names
+        # Each pair of a row and a label becomes one number. A row may list one class twice, as in "1" and "1.0".
+        pairs = np.unique(rows_of(labels) * width + codes)
+        rows, true = np.divmod(pairs, width)
+
+        def is_true(lists: LabelLists) -> Array:
+            return np.isin(entry_rows(lists.offsets) * width + lists.codes, pairs, assume_unique=True)
+
+        predicted = self._head.top_k(margins, None)
+        subsets = predicted.codes[is_true(predicted)], predicted.codes, true
+        for counts, subset in zip(self._counts, subsets, strict=True):
+            np.add.at(counts, subset, 1)
+        if cutoffs := self._top_k.cutoffs:
+            ranked = self._ranker.top_k(margins, min(cutoffs[-1], len(self._head.classes)))
+            self._top_k.add(ranked.offsets, is_true(ranked), np.bincount(rows, minlength=labels.n_rows))
+        self._n_rows += labels.n_rows
+        return predicted, true
 
 
 class ClassificationAccumulator(_LabelAccumulator):
-    """Single-label metrics. `names` are the classes' display names. An unseen label counts as an error."""
+    """Single-label metrics. An unseen label counts as an error."""
 
-    def __init__(self, classes: Array, names: list[str] | None = None) -> None:
-        super().__init__(classes, names)
+    def __init__(self, head: LabelPredictor, names: list[str] | None = None, top: int | None = None) -> None:
+        super().__init__(head, names, top)
         self._loss = 0.0
         self._calibration: Array | float = 0.0
-        self._binary_scores = metrics.ScoreHistogram() if len(classes) == 2 else None
+        self._binary_scores = metrics.ScoreHistogram() if len(head.classes) == 2 else None
 
-    def add(self, probabilities: Array, predicted: Array, labels: Labels) -> None:
-        n_rows, n_known = probabilities.shape
-        if not n_rows:
+    def add(self, margins: Any, labels: Labels) -> None:
+        if not labels.n_rows:
             return
-        true = self._matcher.codes_of_names(labels)[labels.codes]
-        self._count(metrics.class_counts(true, predicted, len(self._matcher.names)), n_rows)
-        rows = np.arange(n_rows)
-        true_class_probability = np.where(true < n_known, probabilities[rows, np.minimum(true, n_known - 1)], 0)
-        self._loss += metrics.log_loss(true_class_probability) * n_rows
-        self._calibration += metrics.calibration_residuals(true == predicted, probabilities[rows, predicted])
+        predicted, true = self._count(margins, labels)
+        is_known = true < len(self._head.classes)
+        self._loss += metrics.log_loss(self._head.probabilities_at(margins, true * is_known) * is_known) * len(true)
+        self._calibration += metrics.calibration_residuals(true == predicted.codes, predicted.probabilities)
         if self._binary_scores is not None:
-            self._binary_scores.add(true == 1, probabilities[:, 1])
+            self._binary_scores.add(true == 1, self._head.probabilities_at(margins, np.ones_like(true)))
 
-    def scores(self) -> dict[str, Any]:
+    def _overall(self, counts: Array) -> dict[str, Any]:
         scores = {
-            "examples": self._n_rows,
-            "accuracy": _mean(self._counts[0].sum(), self._n_rows),
-            "macro_f1": self._macro_f1(),
+            "accuracy": _mean(counts[0].sum(), self._n_rows),
+            "macro_f1": _macro_f1(counts),
             "log_loss": _mean(self._loss, self._n_rows),
             "calibration_error": _mean(np.abs(self._calibration).sum(), self._n_rows),
         }
         if self._binary_scores is not None:
             scores["roc_auc"] = self._binary_scores.roc_auc()
             scores["average_precision"] = self._binary_scores.average_precision()
-        return scores | self._by_class()
+        return scores
 
 
 class MultilabelAccumulator(_LabelAccumulator):
-    """Multilabel metrics. `names` are the classes' display names. An unseen label counts as a false negative."""
+    """Multilabel metrics. An unseen label counts as a false negative."""
 
-    def __init__(self, classes: Array, names: list[str] | None = None) -> None:
-        super().__init__(classes, names)
-        self._n_correct_at_1 = 0
+    _DEFAULT_CUTOFFS = (1,)
 
-    def add(self, probabilities: Array, is_predicted: Array, labels: Labels) -> None:
-        n_rows, n_known = probabilities.shape
-        codes = self._matcher.codes_of_names(labels)[labels.codes]
-        n_names = len(self._matcher.names)
-        # A row may list one class twice, as in "1" and "1.0".
-        rows, codes = np.divmod(np.unique(rows_of(labels) * n_names + codes), n_names)
-        is_correct = (codes < n_known) & is_predicted[rows, np.minimum(codes, n_known - 1)]
-        predicted = np.flatnonzero(is_predicted) % n_known
-        counts = [np.bincount(subset, minlength=n_names) for subset in (codes[is_correct], predicted, codes)]
-        self._count(np.array(counts), n_rows)
-        self._n_correct_at_1 += int(np.count_nonzero(probabilities.argmax(axis=1)[rows] == codes))
+    def add(self, margins: Any, labels: Labels) -> None:
+        if labels.n_rows:
+            self._count(margins, labels)
 
-    def scores(self) -> dict[str, Any]:
-        micro = metrics.class_scores(self._counts.sum(axis=1, keepdims=True))
+    def _overall(self, counts: Array) -> dict[str, Any]:
+        micro = metrics.class_scores(counts.sum(axis=1, keepdims=True))
         return {
-            "examples": self._n_rows,
-            "precision_at_1": _mean(self._n_correct_at_1, self._n_rows),
+            # With `top`, it is listed beside the other cutoffs.
+            **({} if self._top else {"precision_at_1": self._top_k.scores()["precision_at_1"]}),
             "micro_f1": micro["f1"].item(),
             "micro_precision": micro["precision"].item(),
             "micro_recall": micro["recall"].item(),
-            "macro_f1": self._macro_f1(),
-        } | self._by_class()
+            "macro_f1": _macro_f1(counts),
+        }
 
 
 class RegressionAccumulator:
@@ -192,6 +263,10 @@ class RankingAccumulator:
         self._batches = [[column[is_kept] for column in columns]]
         self._n_buffered = int(is_kept.sum())
         self._capacity = max(self._capacity, 2 * self._n_buffered)
+
+
+def _macro_f1(counts: Array) -> float | None:
+    return _mean(f1_from_counts(*counts).sum(), counts.any(axis=0).sum())
 
 
 def _mean(total: Any, count: Any) -> float | None:

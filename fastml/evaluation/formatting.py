@@ -1,5 +1,8 @@
 """Display names and number formats of the metrics."""
 
+import re
+from typing import Any
+
 METRIC_TITLES = {
     "examples": "rows",
     "queries": "queries",
@@ -18,6 +21,19 @@ METRIC_TITLES = {
     "r2": "R²",
     "ndcg_at_10": "NDCG@10",
 }
+_AT_K = re.compile(r"(precision|recall|ndcg)_at_(\d+)")
+
+
+def titled_metrics(scores: dict[str, Any]) -> dict[str, str]:
+    """The title of each of the scores that is one defined number."""
+    titles = {key: METRIC_TITLES.get(key) or _title_at_k(key) for key, value in scores.items() if value is not None}
+    return {key: title for key, title in titles.items() if title}
+
+
+def _title_at_k(key: str) -> str | None:
+    if not (found := _AT_K.fullmatch(key)):
+        return None
+    return f"NDCG@{found[2]}" if found[1] == "ndcg" else f"{found[1]} at {found[2]}"
 
 
 def format_metric(key: str, value: float) -> str:

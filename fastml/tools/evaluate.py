@@ -7,8 +7,6 @@ from fastml.evaluation import accumulators
 from fastml.runtime.progress import progress_bar
 from fastml.tools.input_chunks import EvalBatch
 from fastml.training.fitted_model import FittedModel
-from fastml.training.tasks.classification import ClassHead
-from fastml.training.tasks.label_head import LabelHead
 
 _ACCUMULATORS = {
     "classify": accumulators.ClassificationAccumulator,
@@ -18,20 +16,23 @@ _ACCUMULATORS = {
 }
 
 
-def evaluate(model: FittedModel, batches: Iterable[EvalBatch], on_batch: Callable[..., None] | None = None) -> Any:
+def evaluate(
+    model: FittedModel,
+    batches: Iterable[EvalBatch],
+    on_batch: Callable[..., None] | None = None,
+    top: int | None = None,
+) -> Any:
     """Return the filled accumulator. `on_batch` gets each X, followed by the arguments of the accumulator's `add`."""
-    labels = [model.label_head.classes, model.label_names] if model.is_classifier else []
-    metrics, head, quiet = _ACCUMULATORS[model.task](*labels), model.head, model._replace(verbose=False)
+    if top is not None and not model.is_classifier:
+        raise ValueError("`top` needs a classifier, and this model predicts numbers. Leave it out.")
+    settings = [model.label_head, model.label_names, top] if model.is_classifier else []
+    metrics, quiet = _ACCUMULATORS[model.task](*settings), model._replace(verbose=False)
     with progress_bar("Testing", None, "rows", wanted=model.verbose) as advance:
         for X, targets, query_ids in batches:
-            if isinstance(head, LabelHead):
-                probabilities = quiet.probabilities(X)
-                decide = head.decide if isinstance(head, ClassHead) else head.is_predicted
-                arguments = [probabilities, decide(probabilities), targets]
-            else:
-                arguments = [quiet.predict(X), targets, *([query_ids] if model.task == "rank" else [])]
+            outputs = quiet.scores(X) if model.is_classifier else quiet.predict(X)
+            arguments = [outputs, targets, *([query_ids] if model.task == "rank" else [])]
             metrics.add(*arguments)
             if on_batch:
                 on_batch(X, *arguments)
-            advance(len(arguments[0]))
+            advance(targets.n_rows if model.is_classifier else len(targets))
     return metrics

@@ -26,8 +26,8 @@ class EvalBatch(NamedTuple):
 def split_rows(model: FittedModel, inputs: Rows | list[Any], n_parts: int = 1) -> Iterator[tuple[Any, int, int]]:
     """Batches of a matrix or a list of columns, as (X, start, stop). `n_parts` of them share `MAX_BATCH_SCORES`."""
     n_rows = len(inputs[0]) if isinstance(inputs, list) else inputs.n_rows
-    n_labels = len(model.label_head.classes) if model.is_classifier else 1
-    size = max(1, -(-min(n_rows, MAX_BATCH_SCORES // n_labels) // n_parts))
+    n_scores = model.label_head.scores_per_row if model.is_classifier else 1
+    size = max(1, -(-min(n_rows, MAX_BATCH_SCORES // n_scores) // n_parts))
     # An empty table gives one batch, so that the output gets the types of its kept columns.
     for start in range(0, n_rows or isinstance(inputs, list), size):
         stop = min(start + size, n_rows)

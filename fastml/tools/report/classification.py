@@ -17,6 +17,7 @@ from fastml.tools.report.summary import summary
 from fastml.tools.report.top_words import TopWords
 from fastml.tools.report.worst_errors import ErrorCase, WorstErrors
 from fastml.training.fitted_model import FittedModel
+from fastml.training.tasks.classification import ClassHead
 
 _MAX_TRUE_LABELS = 8
 
@@ -36,9 +37,11 @@ class ClassificationReport:
         self._threshold_counts = np.zeros((len(self._thresholds), 2), np.int64)  # Correct predictions, and all.
         self._errors, self._words = WorstErrors(model), TopWords(model)
 
-    def add(self, X: Any, probabilities: Array, predicted: Array, labels: Labels) -> None:
+    def add(self, X: Any, margins: Array, labels: Labels) -> None:
+        probabilities = (head := self._head).probabilities(margins)
+        predicted = head.decide(probabilities) if isinstance(head, ClassHead) else head.is_predicted(probabilities)
         n_rows, n_classes = probabilities.shape
-        rows, codes = rows_of(labels), self._matcher.codes_of_names(labels)[labels.codes]
+        rows, codes = rows_of(labels), self._matcher.codes(labels)
         known, all_rows = np.minimum(codes, n_classes), np.arange(n_rows)
         is_true = np.zeros((n_rows, n_classes + 1), bool)
         is_true[rows, known] = True

@@ -21,7 +21,7 @@ _REPORTS = {"regress": RegressionReport, "rank": RankingReport}
 
 
 def write_report(
-    model: Any, X: Any, y: Any, path: StrPath, *, query_id: Any = None, title: str | None = None
+    model: Any, X: Any, y: Any, path: StrPath, *, query_id: Any = None, top: int | None = None, title: str | None = None
 ) -> dict[str, Any]:
     """Evaluate a model on labelled rows, and write one self-contained HTML page that shows where it fails.
 
@@ -32,23 +32,29 @@ def write_report(
         X, y: Test rows, in any form that its `fit` takes.
         path: Where to write. An existing file is replaced only if it is a report.
         query_id: For a ranker, each row's query. Without it, all rows are one query.
+        top: For a classifier, add precision, recall and NDCG at 1, 3 and this many labels.
         title: The page's heading. None is the name of the model's class.
     """
     model = as_auto_estimator(model)
     fitted, title = model.model_, type(model).__name__ if title is None else title
     if query_id is not None and fitted.task != "rank":
         raise ValueError("`query_id` is only for a model that ranks. Leave it out.")
-    return write_page(fitted, labelled_array_batches(fitted, X, y, query_id), path, title)
+    return write_page(fitted, labelled_array_batches(fitted, X, y, query_id), path, title, top=top)
 
 
 def write_page(
-    model: FittedModel, batches: Iterable[EvalBatch], path: StrPath, title: str, sources: Sequence[Path] = ()
+    model: FittedModel,
+    batches: Iterable[EvalBatch],
+    path: StrPath,
+    title: str,
+    sources: Sequence[Path] = (),
+    top: int | None = None,
 ) -> dict[str, Any]:
     """Return the scores. `sources` are the files and folders that the model and the rows come from."""
     _check_replaceable(Path(path), sources)
     with atomic_write(path) as file:  # Opened first, so that a bad path fails before the work.
         report: Any = _REPORTS.get(model.task, ClassificationReport)(model._replace(verbose=False))
-        metrics = evaluate(model, batches, report.add)
+        metrics = evaluate(model, batches, report.add, top)
         scores = metrics.scores()
         if not scores["examples"]:
             raise ValueError("There are no rows to report on.")

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from fastml.evaluation.formatting import METRIC_TITLES, format_metric
+from fastml.evaluation.formatting import METRIC_TITLES, format_metric, titled_metrics
 from fastml.tools.report.markup import Content, Html, bar, tag
 
 
@@ -14,9 +14,9 @@ def summary(scores: dict[str, Any], key: str, headline: str, remark: str, title:
         for model, value, kind in [("This model", scores[key], "bar"), (title, baseline, "bar rival")]
     )
     tiles = (
-        tag("div", tag("dt", METRIC_TITLES[name]), tag("dd", format_metric(name, value)))
-        for name, value in scores.items()
-        if name in METRIC_TITLES and name != key and value is not None
+        tag("div", tag("dt", heading), tag("dd", format_metric(name, scores[name])))
+        for name, heading in titled_metrics(scores).items()
+        if name != key
     )
     main = tag("h2", METRIC_TITLES[key]), tag("p", headline, class_="headline"), tag("p", remark, class_="note")
     return tag("section", tag("div", main), tag("div", bars, class_="race"), tag("dl", tiles), id="summary")

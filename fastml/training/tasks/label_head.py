@@ -1,8 +1,8 @@
 """What classes and label sets share: top-k prediction, and the check of a validation set's labels."""
 
 from abc import abstractmethod
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -48,6 +48,19 @@ class LabelHead(Head):
     @abstractmethod
     def predicted(self, probabilities: Array) -> tuple[Array, Array]:
         """The rows and the codes of the predicted labels, row by row and by falling probability."""
+
+    @property
+    def scores_per_row(self) -> int:
+        """How many scores are held for each row. It sets the size of a batch."""
+        return len(self.classes)
+
+    def without_thresholds(self) -> Self:
+        """A head that withholds no label, so that its `top_k` is in order of probability."""
+        return replace(self, precision_thresholds={}) if self.precision_thresholds else self
+
+    def probabilities_at(self, margins: Array, codes: Array) -> Array:
+        """The probability of one label for each row."""
+        return self.probabilities(margins)[np.arange(len(codes)), codes]
 
     def top_k(self, margins: Array, k: int | None) -> TopK:
         """The `k` most probable labels, with the withheld ones last. None gives the predicted labels."""
