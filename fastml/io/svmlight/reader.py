@@ -13,6 +13,7 @@ from fastml.core.checks import MAX_COLUMNS
 from fastml.core.parameters import FLAG, FLOAT_TYPE, NONE, integer
 from fastml.io.line_blocks import File
 from fastml.io.svmlight import SparseBatch, svmlight_batches
+from fastml.io.svmlight.stream import size_header
 from fastml.runtime.arrays import Array, offsets_of
 from fastml.runtime.files import StrPath
 from fastml.runtime.threads import thread_count
@@ -52,7 +53,8 @@ def read_svmlight(  # type: ignore[misc]
     """Read an svmlight (LIBSVM) file, plain or compressed, as `X, y`, or with `query_id` as `X, y, query_ids`.
 
     X is CSR with sorted indices. Index j is column j, or column j - 1 if `zero_based` is False, and the values of a
-    repeated index are summed. X has `n_features` columns, by default as many as the highest index needs.
+    repeated index are summed. X has `n_features` columns, by default as many as the highest index needs, or as a
+    first line of "rows features labels" states, if that is more.
     y is float64, or a list of sorted tuples if `multilabel` is True. None means True if a row has no label or several.
 
     With `batch_size`, the result is an iterator of such tuples, of that many rows each but for the last. So that all
@@ -65,6 +67,7 @@ def read_svmlight(  # type: ignore[misc]
     FLAG.check("zero_based", zero_based)
     (NONE | integer(1)).check("batch_size", batch_size)
     n_threads, file, base = thread_count(n_jobs), File(path, "utf-8"), 0 if zero_based else 1
+    width = n_features or _stated_width(file)
 
     def chunks() -> Iterator[_Chunk]:
         check = partial(_checked, n_features=n_features, multilabel=multilabel, query_id=query_id, base=base)
@@ -72,13 +75,21 @@ def read_svmlight(  # type: ignore[misc]
 
     if batch_size is None:
         rows = _concatenate(list(chunks()), dtype)
-        return _result(rows, n_features or rows.width, multilabel or rows.is_multilabel, query_id)
-    width, is_multilabel = n_features or 1, bool(multilabel)
+        return _result(rows, max(width, rows.width), multilabel or rows.is_multilabel, query_id)
+    is_multilabel = bool(multilabel)
     if n_features is None or multilabel is None:
         for chunk in chunks():
             width, is_multilabel = max(width, chunk.width), is_multilabel or chunk.is_multilabel
         n_features, multilabel = width, is_multilabel  # Enforced in the second pass, in case the file has changed.
     return (_result(rows, width, is_multilabel, query_id) for rows in _rebatch(chunks(), batch_size, dtype))
+
+
+def _stated_width(file: File) -> int:
+    """The header's count of features, which gives a training and a test file the same width."""
+    n_features = header.n_features if (header := size_header(file)) else 1
+    if n_features > MAX_COLUMNS:
+        raise file.error(f"The first line states {n_features:,} features, and the limit is {MAX_COLUMNS:,}.")
+    return max(n_features, 1)
 
 
 def _checked(batch: SparseBatch, n_features: int | None, multilabel: bool | None, query_id: bool, base: int) -> _Chunk:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from itertools import chain
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -22,10 +22,22 @@ T = TypeVar("T")
 _BLOCK_BYTES = 2**20
 _SAMPLE_BYTES = 2**16
 _BLANKS_AND_COMMENTS = re.compile(rb"(?:[ \t]*+(?:#[^\r\n]*+)?\r*+\n)*+")
-_SIZE_HEADER = re.compile(rb"[ \t]*+(\d{1,18})[ \t]++\d++[ \t]++\d++[ \t]*+\r*+\n")
+_SIZE_HEADER = re.compile(rb"[ \t]*+(\d{1,18})[ \t]++(\d{1,18})[ \t]++\d++[ \t]*+\r*+\n")
+_EMPTY_ROW = re.compile(rb"\n (?=\r*+\n)")
 _HAS_QUERY_ID = re.compile(rb"[^#\n]*?qid:")
 _LOOSE_FEATURE = re.compile(rb"(\d+|qid):([^:,;|]+|-?\d+,\d+)")
 _LOOSE_LABELS = re.compile(rb"[-+.,\deE]+")
+
+
+class SizeHeader(NamedTuple):
+    """A first line of "rows features labels", as in the files of the Extreme Classification Repository."""
+
+    n_rows: int
+    n_features: int
+
+
+def size_header(file: File) -> SizeHeader | None:
+    return _from_first_row(file, _SAMPLE_BYTES)[2]
 
 
 def is_table_or_folder(path: StrPath) -> bool:
@@ -69,7 +81,7 @@ def svmlight_batches(
     """Yield `transform(batch)` for each non-empty batch, in order. It runs on the thread that parsed the batch."""
     # Freeing this raises glibc's mmap threshold, so blocks reuse memory. Fresh pages would cost a third of the time.
     np.empty(16 * _BLOCK_BYTES, np.uint8)
-    first, rest, n_declared = _from_first_row(source, _BLOCK_BYTES)
+    first, rest, header = _from_first_row(source, _BLOCK_BYTES)
     has_query_ids = bool(_HAS_QUERY_ID.match(first.data))
 
     def parse_block(block: LineBlock) -> tuple[int, list[T]]:
@@ -80,21 +92,31 @@ def svmlight_batches(
     for n_new, results in parallel_stream(parse_block, chain([first], rest), n_threads):
         n_rows += n_new
         yield from results
-    if n_declared is not None and n_declared != n_rows:
-        problem = f"The first line promises {n_declared:,} rows, but there are {n_rows:,}."
-        if n_rows < n_declared:
+    if header and header.n_rows != n_rows:
+        problem = f"The first line promises {header.n_rows:,} rows, but there are {n_rows:,}."
+        if n_rows < header.n_rows:
             raise source.error(f"{problem} If the file is cut short, fetch it again. If not, delete that line.", 1)
         source.warn(problem, 1)
 
 
-def _from_first_row(source: Source, size: int) -> tuple[LineBlock, Iterator[LineBlock], int | None]:
-    """The block that starts at the first row, the others, and the row count of a "rows features labels" header."""
+def _from_first_row(source: Source, size: int) -> tuple[LineBlock, Iterator[LineBlock], SizeHeader | None]:
+    """The block that starts at the first row, the others, and the header."""
     # The parser rejects all but ASCII, except in comments, which may be in any encoding.
-    blocks, n_declared = source.blocks(size, padding=PADDING, validate=False), None
+    first, rest = _after_blank_lines(source.blocks(size, padding=PADDING, validate=False))
+    if not (counts := _SIZE_HEADER.match(first.data)):
+        return first, rest, None
+    blocks = map(_with_empty_rows, chain([first.after(counts.end())], rest))
+    return *_after_blank_lines(blocks), SizeHeader(*map(int, counts.groups()))
+
+
+def _after_blank_lines(blocks: Iterator[LineBlock]) -> tuple[LineBlock, Iterator[LineBlock]]:
     for block in blocks:
-        start = next(_BLANKS_AND_COMMENTS.finditer(block.data)).end()
-        if n_declared is None and (counts := _SIZE_HEADER.match(block.data, start)):
-            n_declared, start = int(counts[1]), next(_BLANKS_AND_COMMENTS.finditer(block.data, counts.end())).end()
-        if start < len(block.data) - PADDING:
-            return block.after(start), blocks, n_declared
-    return LineBlock(bytes(PADDING), 1), blocks, n_declared
+        if (start := next(_BLANKS_AND_COMMENTS.finditer(block.data)).end()) < len(block.data) - PADDING:
+            return block.after(start), blocks
+    return LineBlock(bytes(PADDING), 1), blocks
+
+
+def _with_empty_rows(block: LineBlock) -> LineBlock:
+    """A header counts a lone space as a row with no label and no feature. A stored zero keeps it from being skipped."""
+    # A literal line feed is found far faster than the start of a line.
+    return block._replace(data=_EMPTY_ROW.sub(b"\n 0:0", b"\n" + block.data)[1:])

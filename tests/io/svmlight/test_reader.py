@@ -172,6 +172,25 @@ def test_a_file_without_rows(write):
     assert (X.shape, y.shape, list(read_svmlight(path, batch_size=2))) == ((0, 4), (0,), [])
 
 
+@pytest.mark.parametrize("end", ["\n", "\r\n"])
+@pytest.mark.parametrize("mark", ["", "\ufeff"])
+@pytest.mark.usefixtures("any_block_size")
+def test_a_first_line_of_counts_gives_the_width_and_counts_empty_rows(write, mark, end):
+    path = write("a.txt", mark + end.join(["6 10 46", " ", "12,45 0:1.2 7:0.5", " 3:1", " ", " ", "4 ", ""]))
+    X, y = read_svmlight(path)
+    assert is_svmlight(path)
+    assert y == [(), (12, 45), (), (), (), (4,)]
+    assert (X.shape, X[1, 0], X[2, 3], X.sum()) == ((6, 10), 1.2, 1, 2.7)
+    assert [batch.shape for batch, _ in read_svmlight(path, batch_size=4)] == [(4, 10), (2, 10)]
+    assert read_svmlight(path, n_features=8)[0].shape == (6, 8)
+
+
+def test_a_wrong_count_of_features(write):
+    assert read_svmlight(write("rows", "1 2 1\n0 4:1\n"))[0].shape == (1, 5)
+    with pytest.raises(DataFileError, match="states 9,000,000,000 features"):
+        read_svmlight(write("rows", "1 9000000000 1\n0 4:1\n"))
+
+
 def test_a_wrong_count_of_rows_is_reported(write):
     with pytest.warns(UserWarning, match="promises 2 rows, but there are 3"):
         read_svmlight(write("rows", "2 3 2\n" + CLEAN))
