@@ -57,8 +57,10 @@ def labelled_rows(
             if task is None and batch.query_ids is not None and not n_rows:
                 warn(UserWarning, f"{path}: The query ids are not used. To learn an order, use `SparseRanker`.")
             if spellings is not None and isinstance(labelled.targets, Labels):
-                for name in set(labelled.targets.names) - spellings.keys():
-                    spellings[name] = batch.spelling(int(np.argmax(batch.labels == name)))
+                firsts = np.unique(batch.labels, return_index=True)[1].tolist()
+                for name, first in zip(labelled.targets.names, firsts, strict=True):
+                    if name not in spellings:
+                        spellings[name] = batch.spelling(first)
             n_rows, n_labels = n_rows + batch.n_rows, n_labels + len(batch.labels)
             n_left_out += batch.n_rows - labelled.rows.n_rows
             yield from results
