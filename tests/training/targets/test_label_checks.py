@@ -1,14 +1,16 @@
 """The check is the same for files, frames and Dask, and never changes a label."""
 
 import ast
+import bz2
 import csv
 import os
 import re
 import warnings
-from itertools import combinations
+from itertools import combinations, islice
 from pathlib import Path
 
 import dask.dataframe as dd
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -154,6 +156,38 @@ def test_distinct_values_are_the_wrong_column(verdict, form):
 def test_sets_may_have_more_labels_than_classes_may(verdict):
     assert verdict(range(101), "multilabel") == ""
     assert "wrong column" in verdict(range(9000), "multilabel")
+    assert "wrong column" in verdict(
+        [f"well, text {n}, and {-n}, or {n}, so {n}, too {n}" for n in range(2000)], "multilabel"
+    )
+
+
+def test_sets_may_have_more_labels_than_rows(verdict):
+    tags = np.random.default_rng(0).zipf(1.1, (4000, 5)) % 30_000
+    assert len(np.unique(tags)) > 5000
+    assert verdict([",".join(map("t{}".format, row)) for row in tags], "multilabel") == ""
+
+
+MANY = [f"name{n}" for n in range(6000)] * 2
+
+
+@pytest.mark.parametrize(
+    ("labels", "message"),
+    [
+        (["name1, name2", "Name3", "name4.", "(name5)", "null"], "$"),
+        (["null"] * 10, "warning: .*'null', in 10 rows"),
+        (["name3"] * 10 + ["Name3"], "warning: .*'name3' and 'Name3'"),
+        ([f"name{n};name{n + 1}" for n in range(1000)], "error: .*looks like a list"),
+    ],
+    ids=["chance", "marker", "twin", "joined"],
+)
+def test_many_labels_need_more_evidence(verdict, labels, message):
+    assert re.match(message, verdict(among(*labels, others=MANY)))
+
+
+def test_texts_with_many_duplicates_get_a_warning(verdict):
+    texts = [f"this is what user{n} wrote to us" for n in range(6000)]
+    assert "may be texts" in verdict(texts + texts[:100] * 30, "classify")
+    assert verdict(texts * 2, "classify") == ""
 
 
 @pytest.mark.parametrize(
@@ -208,3 +242,9 @@ def test_the_edges_of_every_file_count(write):
 def test_public_data_passes_in_silence(name):
     [path] = Path(os.environ["FASTML_DATA"], name).glob("train.*")
     assert verdict_on(path, "multilabel" if name == "goemotions" else None) == ""
+
+
+@pytest.mark.parametrize("n_rows", [2000, 5000, 20_000])
+def test_public_data_with_many_rare_labels_passes_in_silence(data_dir, write, n_rows):
+    with bz2.open(data_dir / "tibsid/train.txt.bz2") as lines:
+        assert verdict_on(write("a.txt", b"".join(islice(lines, n_rows)))) == ""
