@@ -49,7 +49,7 @@ class Scored(NamedTuple):
 def guarded(task: Task, head: Any, prior: CalibrationPrior, new: Scored, recurring: Scored, trained: Scored) -> Any:
     """`head`, or a calibration that is fitted again so as to keep the margins' accuracy on each kind of row."""
 
-    def miscalibration(head: ClassHead) -> float:
+    def miscalibration(head: Any) -> float:
         """Overconfidence is the worse fault."""
         on_new, on_recurring = (_gaps(task, head, rows).sum() for rows in (new, recurring))
         return max(2 * on_new, -on_new, -on_recurring)

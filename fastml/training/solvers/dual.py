@@ -32,8 +32,8 @@ _INTERCEPT_SCALING = 0.3
 # Frequent character n-grams act as intercepts too, so a freer one drifts: with 0.1, an empty text could get a class
 # with a fifth of the rows. In cross-validation on eight sets of classes, this matched 0.3 or gained up to 0.9 points.
 _CHARACTER_INTERCEPT_SCALING = 0.05
-# Centred vectors cannot carry part of an intercept, as frequent words do. With ten rows a class, this gained one to two
-# points of validation accuracy over 0.3, and a quarter of a point over 1.
+# Centred vectors cannot carry part of an intercept, as frequent words do. In cross-validation on four sets, this gained
+# up to 0.4 points over 0.3, and lowered the log loss with ten rows a class.
 _DENSE_INTERCEPT_SCALING = 2.0
 # The last updates of an epoch add noise to the weights of frequent features, which calibration cannot correct. So the
 # last epoch ends with this many updates whose steps are this many times smaller. Both numbers are heuristics.
