@@ -76,11 +76,11 @@ def _predict(model: FittedModel, X: Any) -> None:
 def _on_texts(model: FittedModel) -> None:
     """Columns of pandas and Polars reach the kernels as lists or as Arrow."""
     featurizer = model.table_featurizer
-    n_inputs = len(featurizer.input_names)
+    n_inputs, widths = len(featurizer.blocks), [part.n_dimensions for part in featurizer.embeddings]
     for column in _TEXTS, _TEXTS[:1], string_array(_TEXTS):
-        _predict(model, featurizer.as_table([column] * n_inputs))
+        _predict(model, featurizer.as_table([column] * n_inputs + [np.ones((len(column), n)) for n in widths]))
     for text in _TEXTS:
-        model.explain(featurizer.as_table([text] * n_inputs))
+        model.explain(featurizer.as_table([text] * n_inputs + list(map(np.ones, widths))))
     list(text_batches(io.BytesIO(b"A plain line\n"), ColumnSpec(), "utf-8"))
 
 

@@ -15,7 +15,6 @@ from fastml.runtime.progress import progress_bar
 from fastml.training.cross_fit import cross_fit, fold_features
 from fastml.training.examples import Examples
 from fastml.training.protocols import Problem
-from fastml.training.sampling import MANY_REPEATS
 from fastml.training.solvers.base import ParamGrid, Solver, grid_around
 from fastml.training.splits import Splits
 from fastml.training.splitter import make_folds
@@ -31,6 +30,8 @@ _NGRAM_WEIGHTS, _KL_POWERS = (0.0, 0.25, 0.5, 1.0), (0.0, 0.25, 0.5, 0.75)  # Ev
 _CHAR_WEIGHTS, _ENCODER_WEIGHTS = (0.0, 0.5, 1.0, 2.0), (0.0, 0.25, 0.5, 1.0, 2.0, 4.0)
 _MAX_TRAININGS, _MAX_TRIALS = 22, 16  # These keep tuning within 30 times the time of training.
 _MIN_ROWS = 100  # With fewer validation rows, no gain could be significant.
+# A heuristic. The trial doubles the time of a fit, and short intents have up to a third of near-duplicates by nature.
+_REPEATS_TO_TRY_WORDS = 0.5
 # In standard errors. The best of a dozen trials gains about 1.5 by chance alone.
 _SIGNIFICANT_GAIN, _JACKKNIFE_BLOCKS = 3, 20
 
@@ -74,13 +75,13 @@ def tune(
 
 
 def without_harmful_characters(problem: Problem[Any], solver: Solver, splits: Splits) -> Problem[Any]:
-    """Where texts repeat, take the characters' weight to 0 if that clearly lowers the log loss.
+    """Where most texts repeat, take the characters' weight to 0 if that clearly lowers the log loss.
 
     If each name has its own label, they give a new name a random margin, which calibration cannot tell from that of a
     known one. So rare a choice hardly biases the scores, and it can use the folds that give them.
     """
     can_validate = "log_loss" in problem.task.metrics and problem.folds.examples.n_rows >= _MIN_ROWS
-    if not (can_validate and splits.repeat_share > MANY_REPEATS and problem.weighting):
+    if not (can_validate and splits.repeat_share > _REPEATS_TO_TRY_WORDS and problem.weighting):
         return problem
     grid: ParamGrid = {"char_weight": grid_around([0.0], problem.weighting.char_weight)}
     trial, rng = partial(_validate, problem, solver), np.random.default_rng(problem.options.seed)

@@ -15,6 +15,7 @@ from sklearn.svm import LinearSVC
 import fastml
 from fastml import TextClassifier, TextRegressor
 from fastml.cli.main import run
+from fastml.tools.warmup import precompile
 from tests.auto.test_encoder import TASKS, saved
 from tests.features.encoder import toy
 
@@ -144,6 +145,10 @@ def test_a_bad_vector_is_named_by_its_row(cell, message, write, tmp_path):
         pq.write_table(pa.Table.from_pylist(records), tmp_path / "rows.parquet")
         with pytest.raises(ValueError, match=f"row 8: .*{message}"):
             TextClassifier().fit_file(tmp_path / "rows.parquet", embedding="vector")
+
+
+def test_warmup_calls_it_with_vectors(model):
+    assert precompile(model.model_) is None
 
 
 def test_vectors_of_another_width_are_refused(model):

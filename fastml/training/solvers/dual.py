@@ -30,8 +30,9 @@ from fastml.training.term_weighting import FeatureWeights
 # splits of five text sets, 0.1 raised the log loss on short texts, and 1 on long ones.
 _INTERCEPT_SCALING = 0.3
 # Frequent character n-grams act as intercepts too, so a freer one drifts: with 0.1, an empty text could get a class
-# with a fifth of the rows. In cross-validation on eight sets of classes, this matched 0.3 or gained up to 0.9 points.
-_CHARACTER_INTERCEPT_SCALING = 0.05
+# with a fifth of the rows. In cross-validation, this matched 0.3 or gained up to 0.8 points on five sets of few
+# classes. With 77 or 150 classes it lost up to 0.2, and the drift left an empty text's confidence under 0.1.
+_CHARACTER_INTERCEPT_SCALING, _FEW_CLASSES = 0.05, 16
 # Centred vectors cannot carry part of an intercept, as frequent words do. In cross-validation on four sets, this gained
 # up to 0.4 points over 0.3, and lowered the log loss with ten rows a class.
 _DENSE_INTERCEPT_SCALING = 2.0
@@ -96,8 +97,8 @@ def _schedule(problem: Problem[LocalDataset]) -> _Schedule:
 def intercept_scaling(features: FeatureWeights, task: Task) -> float:
     if features.dense_means is not None:
         return _DENSE_INTERCEPT_SCALING
-    has_classes = not (task.is_multilabel or task.is_regression)
-    return _CHARACTER_INTERCEPT_SCALING if features.has_characters and has_classes else _INTERCEPT_SCALING
+    has_few_classes = task.n_outputs <= _FEW_CLASSES and not (task.is_multilabel or task.is_regression)
+    return _CHARACTER_INTERCEPT_SCALING if features.has_characters and has_few_classes else _INTERCEPT_SCALING
 
 
 def mean_targets(task: Task) -> Array:
