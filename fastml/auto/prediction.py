@@ -12,7 +12,7 @@ from fastml.core.estimator import Classifier, Regressor
 from fastml.core.label_format import labels_for
 from fastml.core.labels import entry_rows
 from fastml.core.metrics import f1_from_counts
-from fastml.core.parameters import CLASS_WEIGHT, FRACTION, integer, parameter
+from fastml.core.parameters import CLASS_WEIGHT, FRACTION, integer, one_of, parameter
 from fastml.core.row_indexing import is_dask, refuse_dask
 from fastml.core.targets import check_weights
 from fastml.evaluation.label_matching import LabelMatcher
@@ -28,6 +28,7 @@ from fastml.training.tasks.multilabel import MultilabelHead
 class AutoClassifier(AutoEstimator, Classifier):
     class_weight: Mapping[Any, float] | str | None = parameter(None, CLASS_WEIGHT)
     precision: Mapping[Any, float] | None = parameter(None, PRECISION)
+    solver: str = parameter("auto", one_of("auto", "linear", "label-tree"))
 
     @property
     def model_(self) -> FittedModel:
@@ -36,7 +37,7 @@ class AutoClassifier(AutoEstimator, Classifier):
         head = cast(LabelHead, model.head)
         if self.classes_ is not head.classes:
             head = replace(head, classes=np.asarray(self.classes_))
-        if type(head) is MultilabelHead and self.threshold_ is not head.threshold:
+        if isinstance(head, MultilabelHead) and self.threshold_ is not head.threshold:
             FRACTION.check("threshold_", self.threshold_)
             head = replace(head, threshold=cast(float, self.threshold_))
         return model if head is model.head else model._replace(head=head)

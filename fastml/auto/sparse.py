@@ -22,6 +22,7 @@ from fastml.training.fitted_model import FittedModel
 from fastml.training.local.source import LocalSource
 from fastml.training.saved_state import restore_matrix_model
 from fastml.training.solvers.adagrad import AdaGrad
+from fastml.training.solvers.label_tree import SparseLabelTree, chosen_solver
 from fastml.training.solvers.pairwise import PairwiseSGD
 from fastml.training.tasks.label_encoding import LabelSpec
 from fastml.training.tasks.ranking import RankingSpec
@@ -41,12 +42,12 @@ class SparseClassifier(_SparseParams, AutoClassifier):
     """Logistic regression that needs no scaling and no tuning, for one label or for sets of labels.
 
     It standardises the columns, chooses its L2 penalty by validation, and calibrates its probabilities. It takes
-    `tune`, `max_size`, `precision`, `class_weight`, `memory`, `random_state`, `n_jobs` and `verbose` as
+    `solver`, `tune`, `max_size`, `precision`, `class_weight`, `memory`, `random_state`, `n_jobs` and `verbose` as
     `TextClassifier` does, and has its attributes but `classifier_` and `columns_`.
 
     Args:
         alpha: The L2 penalty on the weights of the standardised columns. None chooses it by the validation loss, and
-            `tune` by a metric.
+            `tune` by a metric. A label tree only L2-normalises the rows, and takes 1 / `alpha` for its C.
 
     Attributes:
         spellings_: The classes as the training file spells them, such as "+1".
@@ -78,7 +79,9 @@ class SparseClassifier(_SparseParams, AutoClassifier):
             return self._train(*inputs, spec, spellings)
 
     def _train(self, source: LocalSource, featurizer: MatrixFeaturizer, task: LabelSpec, spellings: _Spellings) -> Self:
-        model = train(source, featurizer, task, AdaGrad(self.alpha), self._executor(), self._options(spellings))
+        tree = SparseLabelTree(alpha=self.alpha or 1.0)
+        solver = chosen_solver(self.solver, AdaGrad(self.alpha), tree, needs_sparse_rows=True)
+        model = train(source, featurizer, task, solver, self._executor(), self._options(spellings))
         names = [spellings.get(label, str(label)) for label in model.label_head.classes.tolist()]
         return self._set_model(model._replace(spellings=names))
 
@@ -93,7 +96,7 @@ class SparseClassifier(_SparseParams, AutoClassifier):
 class SparseRegressor(_SparseParams, AutoRegressor):
     """Ridge regression that needs no scaling and no tuning.
 
-    It takes the parameters of `SparseClassifier`, apart from `precision` and `class_weight`.
+    It takes the parameters of `SparseClassifier`, apart from `solver`, `precision` and `class_weight`.
 
     >>> SparseRegressor().fit([[year] for year in range(1950, 2020)], range(70)).predict([[2000]]).round().tolist()
     [50.0]

@@ -29,8 +29,9 @@ class TextClassifier(TextParams, AutoClassifier):
 
     Args:
         classifier: Any classifier of sparse rows, in place of the linear one that is built in. A copy of it is fitted.
+        solver: "linear" scores every label, and "label-tree" only a shortlist. "auto" takes a tree from 2,000 labels.
         C: The inverse regularisation strength of the built-in SVM. Lower it for noisy labels.
-        ngram_range: The sizes (low, high) of the word n-grams.
+        ngram_range: The sizes (low, high) of the word n-grams. "auto" is (1, 2), or (1, 1) for a label tree.
         char_ngrams: Add character n-grams within words, of sizes 2 to 4 or those in a pair (low, high). They help most
             with few rows, and take several times as long. "auto" adds them for a small set.
         word_shapes: Add the patterns of capitals and digits in words, as in URGENT and v1agra.
@@ -146,9 +147,8 @@ class TextClassifier(TextParams, AutoClassifier):
         """`labels` is None for labels from Python, whose spelling is the user's own choice."""
         self._check_params()
         spec = LabelSpec(task, self.class_weight, key=label_key if labels else None)
-        return TextTrainer(
-            self, spec, self._executor(), self._options(*saved_label_format(labels).values()), self.classifier
-        )
+        options = self._options(*saved_label_format(labels).values())
+        return TextTrainer(self, spec, self._executor(), options, self.classifier, self.solver)
 
     def _restore(self, state: State) -> None:
         self._set_model(restore_table_model(state, None))
@@ -157,7 +157,7 @@ class TextClassifier(TextParams, AutoClassifier):
 class TextRegressor(TextParams, AutoRegressor):
     """Ridge regression on hashed n-grams, for ratings, prices and the like.
 
-    It takes the parameters of `TextClassifier`, apart from `classifier`, `precision` and `class_weight`, and
+    It takes the parameters of `TextClassifier`, apart from `classifier`, `solver`, `precision` and `class_weight`, and
     ignores `kl_power`. It has `held_out_`, `repeats_`, `tuning_`, `unshrunk_held_out_`, `n_examples_`, `columns_` and
     `model_`.
 

@@ -11,7 +11,7 @@ from fastml.features.counting import MAX_NGRAM
 from fastml.features.duplicates import duplicate_clusters
 from fastml.features.encoder.loading import ENCODER
 from fastml.features.encoder.sentence_encoder import SentenceEncoder
-from fastml.features.featurizer import TableFeaturizer, Weighting
+from fastml.features.featurizer import LOOKAHEAD_BYTES, TableFeaturizer, Weighting
 from fastml.features.input_columns import NAMES, Names, as_names, choose_columns
 from fastml.features.ngrams import is_character
 from fastml.runtime.arrays import Array
@@ -21,11 +21,13 @@ from fastml.training.budget import SIZE
 from fastml.training.fitted_model import FittedModel
 from fastml.training.protocols import Options
 from fastml.training.scorer import LinearScorer
+from fastml.training.solvers.label_tree import MIN_LABELS
 
 # By cross-validation on five sets of short texts, where these beat (2, 5), (3, 5), (2, 3) and (1, 4).
 _CHARACTER_SIZES = (2, 4)
 # "auto" takes characters for this much text, on which they cost about a second, and `tune` tries them on more.
-_SMALL_SET_BYTES, _TRIAL_BYTES = 2 * 10**6, 8 * 10**6
+_SMALL_SET_BYTES = 2 * 10**6
+_FEW_LABELS = 128  # With more, the time and the size of a flat model grow as bytes times labels.
 # In a smaller model, words make better use of the room: on banking77, characters broke even at 1.3 kB a class.
 _MIN_MODEL_BYTES = 10**6
 _SIZES = size_range(MAX_NGRAM)
@@ -36,7 +38,7 @@ class TextParams:
     """The parameters that `TextClassifier` and `TextRegressor` share, and what scikit-learn and `evaluation` ask."""
 
     C: float = parameter(1.0, POSITIVE)
-    ngram_range: tuple[int, int] = parameter((1, 2), _SIZES)
+    ngram_range: str | tuple[int, int] = parameter("auto", one_of("auto") | _SIZES)
     char_ngrams: str | bool | tuple[int, int] = parameter("auto", one_of("auto") | FLAG | _SIZES)
     word_shapes: bool = parameter(False, FLAG)
     ngram_weight: float = parameter(Weighting().ngram_weight, FRACTION)
@@ -67,30 +69,43 @@ def named_inputs(params: TextParams) -> Columns:
 
 
 def featurizer_for(
-    params: TextParams, columns: Columns | None, encoder: SentenceEncoder | None, options: Options, *, is_linear: bool
+    params: TextParams, columns: Columns | None, encoder: SentenceEncoder | None, options: Options, solver: str | None
 ) -> TableFeaturizer:
-    """With `char_ngrams="auto"`, one of words that names another for a small set."""
-    if not params.ngram_weight and params.ngram_range[0] > 1:
+    """One that settles each "auto" once the size of the set is known. `solver` is None for another classifier."""
+    if not params.ngram_weight and params.ngram_range != "auto" and int(params.ngram_range[0]) > 1:
         raise ValueError("ngram_weight=0 leaves only single words, and ngram_range has none.")
-    if params.char_ngrams != "auto":
-        return text_featurizer(params, columns, params.char_ngrams, encoder)
-    words, both = (text_featurizer(params, columns, characters, encoder) for characters in (False, True))
+    words = text_featurizer(params, columns, False, encoder)
     has_room = not options.max_size or options.max_size.n_bytes >= _MIN_MODEL_BYTES
     # Another classifier may take far longer on several times the features.
-    if not (is_linear and has_room and words.has_texts and params.ngram_weight and params.char_weight):
-        return words
-    if_small = [(_SMALL_SET_BYTES, both)]
-    if options.tune:
-        if_small.append((_TRIAL_BYTES, replace(both, weighting=_weighting(params)._replace(char_weight=0.0))))
-    return replace(words, if_small=tuple(if_small))
+    may_add = params.char_ngrams == "auto" and solver and has_room and params.ngram_weight and params.char_weight
+
+    def choose(n_bytes: int, n_labels: int) -> TableFeaturizer:
+        is_tree = solver == "label-tree" or (solver == "auto" and n_labels >= MIN_LABELS)
+        cost = n_bytes * (1 if is_tree else max(n_labels / _FEW_LABELS, 1))
+        if not (may_add and words.has_texts and cost <= (LOOKAHEAD_BYTES if options.tune else _SMALL_SET_BYTES)):
+            characters = params.char_ngrams != "auto" and params.char_ngrams
+            return text_featurizer(params, columns, characters, encoder, is_tree=is_tree)
+        both = text_featurizer(params, columns, True, encoder, is_tree=is_tree)
+        return (
+            both if cost <= _SMALL_SET_BYTES else replace(both, weighting=_weighting(params)._replace(char_weight=0.0))
+        )
+
+    return replace(words, choose=choose)
 
 
 def text_featurizer(
-    params: TextParams, columns: Columns | None, characters: Any, encoder: SentenceEncoder | None = None
+    params: TextParams,
+    columns: Columns | None,
+    characters: Any,
+    encoder: SentenceEncoder | None = None,
+    *,
+    is_tree: bool = False,
 ) -> TableFeaturizer:
     """`characters` is a flag, or their sizes."""
     sizes = characters if isinstance(characters, tuple | list) else _CHARACTER_SIZES if characters else None
-    rules = token_rules(params.ngram_range, sizes, params.word_shapes, separates_characters=sizes is not None)
+    # In a label tree, word pairs took four times as long on tibsid, and gained nothing there or on a catalogue.
+    words = ((1, 1) if is_tree else (1, 2)) if isinstance(params.ngram_range, str) else params.ngram_range
+    rules = token_rules(words, sizes, params.word_shapes, separates_characters=sizes is not None)
     return TableFeaturizer.for_columns(columns, rules, _weighting(params), encoder)
 
 
@@ -101,9 +116,13 @@ def _weighting(params: TextParams) -> Weighting:
 def settle_characters(model: FittedModel) -> FittedModel:
     """Drop the characters if none has a weight. If tuning gave them one, its parameters must ask for them."""
     featurizer, scorer, tuning = model.table_featurizer, model.scorer, model.tuning
-    if not (featurizer.rules.characters and isinstance(scorer, LinearScorer)) or scorer.column_weights is None:
+    if not featurizer.rules.characters:
         return model
-    if not scorer.column_weights[is_character(scorer.vocabulary.keys)].any():
+    if (
+        isinstance(scorer, LinearScorer)
+        and scorer.column_weights is not None
+        and not scorer.column_weights[is_character(scorer.vocabulary.keys)].any()
+    ):
         rules = featurizer.rules._replace(characters=None)
         words = TableFeaturizer.for_columns(featurizer.columns, rules, None, featurizer.encoder)
         return model._replace(featurizer=words, scorer=scorer.without_unweighted_columns())

@@ -25,6 +25,7 @@ from fastml.training.protocols import Options, Source
 from fastml.training.solvers.base import Solver
 from fastml.training.solvers.dual import DualCoordinateDescent
 from fastml.training.solvers.external import NOT_COMPRESSIBLE, ExternalEstimator
+from fastml.training.solvers.label_tree import LabelTree, chosen_solver
 from fastml.training.tasks.base import TaskSpec
 
 
@@ -34,6 +35,7 @@ class TextTrainer(NamedTuple):
     executor: Executor  # For data that is not on a cluster.
     options: Options
     classifier: Any = None
+    solver: str = "linear"
 
     def fit(self, X: Any, y: Any, sample_weight: Any, groups: Any, valid: Any, pool: Any) -> FittedModel:
         check_valid(valid)
@@ -111,7 +113,9 @@ class TextTrainer(NamedTuple):
         solver: Solver,
         executor: Executor,
     ) -> FittedModel:
-        featurizer = featurizer_for(self.params, columns, encoder, self.options, is_linear=self.classifier is None)
+        featurizer = featurizer_for(
+            self.params, columns, encoder, self.options, self.solver if self.classifier is None else None
+        )
         options = self.options._replace(may_drop_characters=self.params.char_ngrams == "auto")
         return settle_characters(train(source, featurizer, self.task, solver, executor, options))
 
@@ -153,7 +157,9 @@ class TextTrainer(NamedTuple):
 
     def _solver(self) -> Solver:
         if self.classifier is None:
-            return DualCoordinateDescent(float(self.params.C))
+            return self._with_tree(DualCoordinateDescent(float(self.params.C)))
+        if self.solver == "label-tree":
+            raise ValueError("A label tree takes the place of `classifier`. Leave one of them out.")
         if self.params.max_size is not None:
             raise ValueError(NOT_COMPRESSIBLE)
         if self.params.C != 1:
@@ -165,4 +171,7 @@ class TextTrainer(NamedTuple):
 
         if self.classifier is not None:
             raise ValueError("Only the built-in linear classifier learns on a cluster. Use it, or use one machine.")
-        return CoCoA(float(self.params.C))
+        return self._with_tree(CoCoA(float(self.params.C)))
+
+    def _with_tree(self, flat: Solver) -> Solver:
+        return chosen_solver(self.solver, flat, LabelTree(float(self.params.C)))

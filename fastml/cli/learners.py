@@ -6,11 +6,12 @@ import click
 
 import fastml
 
-DEFAULT, BASELINE = "linear", "majority"
+DEFAULT, TREE, BASELINE = "linear", "label-tree", "majority"
+BUILT_IN = DEFAULT, TREE
 
 
 class LearnerSpec(NamedTuple):
-    class_name: str | None  # None is the built-in linear SVM.
+    class_name: str | None  # None is a built-in solver.
     params: dict[str, Any] = {}  # noqa: RUF012
     uses_bigrams: bool = True  # Without them, some learners are far faster or smaller, and no less accurate.
 
@@ -20,6 +21,7 @@ _SMALL_TREE = LearnerSpec("DecisionTreeClassifier", {"max_depth": 4})
 LEARNERS = {
     BASELINE: LearnerSpec("MajorityClassifier", uses_bigrams=False),
     DEFAULT: LearnerSpec(None),
+    TREE: LearnerSpec(None),
     "naive-bayes": LearnerSpec("MultinomialNB", {"alpha": 0.1}),
     "sgd": LearnerSpec("SGDClassifier"),
     "linear-svc": LearnerSpec("LinearSVC"),
@@ -52,8 +54,10 @@ def learner_name(given: str) -> str:
     raise click.BadParameter(f"{given!r} is not one of {', '.join(LEARNERS)}.")
 
 
-def text_classifier(name: str, seed: int, **params: Any) -> Any:
-    """An unfitted `TextClassifier` with this learner."""
+def text_classifier(name: str | None, seed: int, **params: Any) -> Any:
+    """An unfitted `TextClassifier` with this learner. None leaves the choice to it."""
+    if name is None or name in BUILT_IN:
+        return fastml.TextClassifier(solver=name or "auto", random_state=seed, **params)
     learner = LEARNERS[name]
     ngram_range = (1, 2) if learner.uses_bigrams else (1, 1)
     return fastml.TextClassifier(classifier=_build(learner, seed), ngram_range=ngram_range, random_state=seed, **params)

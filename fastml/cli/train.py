@@ -12,7 +12,7 @@ import click
 import fastml
 from fastml.cli import options
 from fastml.cli.console import announcing_compilation, file_size, show
-from fastml.cli.learners import DEFAULT, LEARNERS, learner_name, text_classifier
+from fastml.cli.learners import BUILT_IN, LEARNERS, TREE, learner_name, text_classifier
 from fastml.cli.train_summary import summary
 from fastml.core.display import escaped
 from fastml.runtime.files import StrPath
@@ -76,8 +76,7 @@ def _parse_precisions(
     "--learner",
     metavar="NAME",
     type=learner_name,
-    default=DEFAULT,
-    help=f"The classifier for texts: {', '.join(LEARNERS)}.  [default: {DEFAULT}]",
+    help=f"The classifier: {', '.join(LEARNERS)}.  [default: linear, or label-tree from 2,000 labels]",
 )
 @click.option(
     "--valid",
@@ -128,7 +127,7 @@ def train(
     files: tuple[StrPath, ...],
     output: Path,
     task: str | None,
-    learner: str,
+    learner: str | None,
     valid: tuple[StrPath, ...],
     memory: str | None,
     tune: bool,
@@ -163,7 +162,7 @@ def train(
     if tune or metric is not None or max_size:
         if task == "rank":
             raise click.UsageError("--tune and --max-size do not work with --task rank. Leave them out.")
-        if max_size and learner != DEFAULT:
+        if max_size and learner not in (None, *BUILT_IN):
             raise click.UsageError(f"--max-size needs the default learner. Leave out --learner {learner}.")
         model.set_params(tune=tune if metric is None else _parse_metric(metric), max_size=max_size)
     if precision:
@@ -217,14 +216,16 @@ def _is_given(option: str, value: Any) -> bool:
 
 
 def _choose_model(
-    files: Sequence[StrPath], task: str | None, learner: str, seed: int, text_options: dict[str, Any]
+    files: Sequence[StrPath], task: str | None, learner: str | None, seed: int, text_options: dict[str, Any]
 ) -> tuple[Any, dict[str, Any]]:
     """An unfitted model, and the arguments of its `fit_file` that only it takes."""
     from fastml.io.svmlight import is_svmlight
 
     arguments = {} if task in ("regress", "rank") else {"task": task}
     sparse = [file for file in files if is_svmlight(file)]
-    if learner != DEFAULT and (sparse or task not in (None, "classify")):
+    if learner == TREE and task in ("regress", "rank"):
+        raise click.UsageError(f"--learner {learner} needs labels, and --task {task} has numbers.")
+    if learner not in (None, *BUILT_IN) and (sparse or task not in (None, "classify")):
         raise click.UsageError(f"--learner {learner} needs texts with one label each. Leave it out for other tasks.")
     if not sparse:
         if task == "rank":
@@ -238,5 +239,6 @@ def _choose_model(
     if option := next((name for name in _TEXT_OPTIONS if _is_given(name, text_options[name])), None):
         problem = "An svmlight file has no texts or columns."
         raise ValueError(f"{sparse[0]}: {problem} Leave out `{option}`, which needs them.")
-    kinds: dict[str | None, str] = {"regress": "SparseRegressor", "rank": "SparseRanker"}
-    return getattr(fastml, kinds.get(task, "SparseClassifier"))(), arguments
+    if task in ("regress", "rank"):
+        return fastml.SparseRegressor() if task == "regress" else fastml.SparseRanker(), arguments
+    return fastml.SparseClassifier(solver=learner or "auto"), arguments

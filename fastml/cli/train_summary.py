@@ -20,6 +20,7 @@ def summary(model: "FittedModel", max_size: str | None, group: str | None) -> li
         _training_data(model),
         *filter(None, [model.column_guess]),
         *_features(model),
+        *_label_tree(model),
         *_repeats(model),
         *_regression_hint(model),
         *_tuning(model),
@@ -58,6 +59,7 @@ def _features(model: "FittedModel") -> list[str]:
         lines.append(f"The encoder's model labelled {n_taught:,} rows, beside your {model.n_examples - n_taught:,}.")
     elif (
         model.is_classifier
+        and not model.is_tree
         and model.n_examples < _FEW_ROWS * len(model.label_names)
         and not model.featurizer.dense_widths
     ):
@@ -65,6 +67,13 @@ def _features(model: "FittedModel") -> list[str]:
             "With so few rows a class, a pretrained encoder may gain much: try --encoder Xenova/all-MiniLM-L6-v2."
         )
     return lines
+
+
+def _label_tree(model: "FittedModel") -> list[str]:
+    if (tree := getattr(model.scorer, "tree", None)) is None:
+        return []
+    size = f"{counted(len(tree.child_starts) - 1, 'node')} and {counted(int(tree.weight_starts[-1]), 'weight')}"
+    return [f"Learner: a label tree with {size}. --learner linear would score every label."]
 
 
 def _repeats(model: "FittedModel") -> list[str]:

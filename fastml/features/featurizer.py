@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 from typing import Any, ClassVar, NamedTuple, Protocol, Self
@@ -31,7 +31,7 @@ from fastml.runtime.threads import even_slices
 SMALL_DATASET_ENTRIES = 2**19
 _ENTRIES_WITH_CHARACTERS = 6  # About how many times as many entries the same texts then have.
 _ENCODER_ROWS = 512  # About a second's work for a thread, so that threads share it evenly and progress shows.
-_FEW_LABELS = 128  # With more, the time and the size of a model grow as bytes times labels.
+LOOKAHEAD_BYTES = 8 * 10**6  # Of text. So much is read before the features are chosen.
 
 
 class Weighting(NamedTuple):
@@ -93,8 +93,12 @@ class Featurizer(Protocol):
 
     def text_bytes(self, chunk: Any) -> int: ...
 
+    @property
+    def is_undecided(self) -> bool:
+        """Whether it only reads chunks, and leaves the rest to the result of `for_size`."""
+
     def for_size(self, n_bytes: int, n_labels: int) -> "Featurizer":
-        """The featurizer for a training set of this size, which takes the same chunks. It is itself for a large set."""
+        """The featurizer for a training set with at least so much text and so many labels. It takes the same chunks."""
 
 
 @dataclass(frozen=True)
@@ -107,8 +111,7 @@ class TableFeaturizer:
     blocks: tuple[Block, ...]
     encoder: SentenceEncoder | None = None  # Its vector of all text columns follows the embeddings in each row.
     max_rows: int | None = None  # In a chunk.
-    # What takes its place for a training set of up to so many bytes of text, the smallest limit first.
-    if_small: tuple[tuple[int, "TableFeaturizer"], ...] = ()
+    choose: Callable[[int, int], "TableFeaturizer"] | None = None  # It implements `for_size`.
 
     # A pair that is left out can fall back on its words. With a small vocabulary on 20news, this gained 1.5 points of
     # validation accuracy over 1, and 64 only a quarter of a point more.
@@ -181,7 +184,7 @@ class TableFeaturizer:
 
     def without_encoder(self) -> Self:
         """One that is quick and small, and has the same chunks."""
-        return replace(self, encoder=None, if_small=())
+        return replace(self, encoder=None, choose=None)
 
     def parts(self, n_rows: int) -> list[slice]:
         """The rows of a chunk, in parts that are transformed one at a time."""
@@ -241,9 +244,12 @@ class TableFeaturizer:
         pairs = zip(self.readers, chunk, strict=True)
         return sum(len(encode(cells).data) for block, cells in pairs if isinstance(block, NgramBlock))
 
+    @property
+    def is_undecided(self) -> bool:
+        return self.choose is not None
+
     def for_size(self, n_bytes: int, n_labels: int) -> "TableFeaturizer":
-        cost = n_bytes * max(n_labels / _FEW_LABELS, 1)
-        return next((featurizer for limit, featurizer in self.if_small if cost <= limit), self)
+        return self.choose(n_bytes, n_labels) if self.choose else self
 
 
 def _salted(counts: Counts, position: int) -> Counts:

@@ -33,6 +33,7 @@ class MatrixFeaturizer:
     has_texts: ClassVar[bool] = False
     marks_characters: ClassVar[bool] = False
     dense_widths: ClassVar[tuple[int, ...]] = ()
+    is_undecided: ClassVar[bool] = False
     unigram_boost: ClassVar[int] = 1
 
     @property

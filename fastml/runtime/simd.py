@@ -168,6 +168,33 @@ def equal_mask(_: Any, array: Any, index: Any, byte: Any) -> Any:
 
 
 @_intrinsic
+def large_mask(_: Any, array: Any, index: Any, bound: Any) -> Any:
+    """A bit for each number of array[index : index + 16], set where its absolute value exceeds `bound`."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        bounds = _broadcast(context, builder, args[2], bound, _Vector(array.dtype, 16))
+        values = _load(context, builder, signature, args, bounds.type, 16)
+        found = builder.or_(*(builder.fcmp_ordered(">", side, bounds) for side in (values, builder.fneg(values))))
+        return builder.zext(builder.bitcast(found, ir.IntType(16)), I64)
+
+    return types.uint64(array, index, bound), emit
+
+
+@_intrinsic
+def range_mask(_: Any, array: Any, index: Any, low: Any, size: Any) -> Any:
+    """A bit for each unsigned integer of array[index : index + 16], set where it lies in [low, low + size)."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        lows, sizes = (
+            _broadcast(context, builder, args[k], signature.args[k], _Vector(array.dtype, 16)) for k in (2, 3)
+        )
+        above = builder.sub(_load(context, builder, signature, args, lows.type, 16), lows)
+        return builder.zext(builder.bitcast(builder.icmp_unsigned("<", above, sizes), ir.IntType(16)), I64)
+
+    return types.uint64(array, index, low, size), emit
+
+
+@_intrinsic
 def popcount(_: Any, bits: Any) -> Any:
     """The number of set bits."""
     return types.int64(types.uint64), lambda _, builder, __, args: builder.ctpop(args[0])

@@ -41,6 +41,11 @@ class Budget(NamedTuple):
     def max_threads(self) -> int:
         return max(self.total // _BYTES_FOR_A_THREAD, 2)
 
+    @property
+    def tree(self) -> int:
+        """For a finished label tree, which may have to be far larger than `model`. Its offsets have 32 bits."""
+        return min(max(self.total // 4, self.model), 2**34)
+
     def beside_rows(self, footprint: int) -> int:
         """What is left beside rows of this size. If they are on disk, three shards are in memory at most."""
         return max(self.total - (footprint if footprint <= self.rows else 3 * self.shard), _MIN_SOLVER_BYTES)

@@ -95,9 +95,8 @@ def _is_overconfident(task: Task, head: ClassHead, rows: Scored, tolerance: floa
 
 def _gaps(task: Task, head: Any, rows: Scored) -> Array:
     """Each row's part in the mean confidence less the accuracy."""
-    probabilities, costs = head.probabilities(rows.margins), task.costs(rows.examples)
-    is_right = probabilities.argmax(axis=1) == rows.examples.targets
-    return (probabilities.max(axis=1) - is_right) * costs / (costs.sum() or 1)
+    top, costs = head.top_k(rows.margins, None), task.costs(rows.examples)
+    return (top.probabilities - (top.codes == rows.examples.targets)) * costs / (costs.sum() or 1)
 
 
 def _log_loss(task: Task, head: Any, rows: Scored) -> float:

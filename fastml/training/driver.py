@@ -23,13 +23,14 @@ def train(
     """Train on one machine or on a cluster. The rows are freed before calibration, which needs only their margins."""
     with source.ingest(featurizer, task, executor, options) as rows:
         featurizer, resolved = rows.featurizer, task.resolve(rows.stats)
+        data = rows.index(resolved)
+        solver, resolved = solver.for_data(resolved, data)
         # What depends on the labels is checked now, before the long work.
         validation = rows.validation and read_validation_set(rows.validation, resolved, executor)
         metric = metric_for(options.tune, resolved) if options.tune else None
         targets = options.precision and precision_targets(options.precision, resolved)
         n_bytes = options.max_size and bytes_for_weights(options.max_size, resolved, featurizer, len(targets or ()))
 
-        data = rows.index(resolved)
         splits = make_splits(data, resolved, validation, featurizer, executor, options)
         sample_rows, tuning = splits.trained.rows if splits.trained and not solver.needs_unit_rows else None, None
         weighting, widths = featurizer.weighting, featurizer.dense_widths

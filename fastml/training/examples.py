@@ -18,6 +18,7 @@ NO_GROUP = 0
 # Memory in training. An entry has its column, and its value before and after weighting. A row has its fields, its dual
 # variables and its position in the epoch's order.
 _ENTRY_BYTES, _ROW_BYTES = 12, 160
+_NO_COUNTS = Counts(np.zeros(1, uint64), np.zeros(0, np.uint32), np.zeros(0, np.float32))
 
 
 class HashedBatch(NamedTuple):
@@ -35,13 +36,15 @@ class HashedBatch(NamedTuple):
         cls, featurizer: Featurizer, chunk: Any, targets: Labels | Array, weights: Array | None, ids: Array | None
     ) -> "HashedBatch":
         """`ids` are integers that name the rows' groups, or `NO_GROUP`."""
-        counts, fingerprints = featurizer.transform_with_fingerprints(chunk)
-        groups = np.zeros_like(fingerprints) if ids is None else mix64(ids.astype(uint64))
-        inputs = chunk if featurizer.weighting else None
-        return cls(counts, targets, weights, fingerprints, groups, inputs)
+        n_rows = targets.n_rows if isinstance(targets, Labels) else len(targets)
+        groups = np.zeros(n_rows, uint64) if ids is None else mix64(ids.astype(uint64))
+        batch = cls(_NO_COUNTS, targets, weights, groups[:0], groups, chunk).refeaturized(featurizer)
+        return batch if featurizer.weighting else batch._replace(inputs=None)
 
     def refeaturized(self, featurizer: Featurizer) -> "HashedBatch":
-        """The same rows with other features."""
+        """The same rows with other features. An undecided featurizer leaves that for later."""
+        if featurizer.is_undecided:
+            return self
         counts, fingerprints = featurizer.transform_with_fingerprints(self.inputs)
         return self._replace(counts=counts, fingerprints=fingerprints)
 

@@ -11,13 +11,14 @@ from fastml.core.parameters import JOBS
 from fastml.core.row_indexing import is_dask
 from fastml.features.featurizer import Featurizer, TableFeaturizer
 from fastml.features.input_columns import one_row
-from fastml.runtime.arrays import Array
+from fastml.runtime.arrays import Array, check_fits
 from fastml.runtime.progress import progress_bar
 from fastml.runtime.threads import parallel_map, thread_count
 from fastml.training.explanation import word_contributions
 from fastml.training.scorer import Scorer
 from fastml.training.tasks.base import Head
 from fastml.training.tasks.label_head import LabelHead, TopK
+from fastml.training.tree_scorer import TreeScorer
 from fastml.training.tuning import Tuning
 
 T = TypeVar("T")
@@ -59,6 +60,10 @@ class FittedModel(NamedTuple):
         return isinstance(self.head, LabelHead)
 
     @property
+    def is_tree(self) -> bool:
+        return isinstance(self.scorer, TreeScorer)
+
+    @property
     def reads_text(self) -> bool:
         return isinstance(self.featurizer, TableFeaturizer)
 
@@ -83,7 +88,7 @@ class FittedModel(NamedTuple):
         return self.label_format._replace(task=self.task, classes=classes)
 
     def scores(self, X: Any) -> Array:
-        """The margins, as rows by outputs."""
+        """The margins, as rows by outputs. Those of a label tree are shortlists, with the fields code and margin."""
         return np.concatenate(self._map_margins(np.asarray, X))
 
     def predict(self, X: Any) -> Any:
@@ -95,7 +100,8 @@ class FittedModel(NamedTuple):
         return TopK.concatenate(self._map_margins(lambda margins: self.label_head.top_k(margins, k), X))
 
     def probabilities(self, X: Any) -> Array:
-        return np.concatenate(self._map_margins(self.label_head.probabilities, X))
+        head = self.label_head
+        return np.concatenate(self._map_margins(head.probabilities, X, len(head.classes)))
 
     def explain(self, row: Any, code: int | None = None) -> list[tuple[str, float]]:
         """Each word's contribution to a number, or to the label with this code. None is the most probable label."""
@@ -105,7 +111,7 @@ class FittedModel(NamedTuple):
             code = self.top_k([featurizer.as_table(cells)], 1).codes.item()
         return word_contributions(featurizer, self.scorer, cells, self.head.direction(code or 0))
 
-    def _map_margins(self, finish: Callable[[Array], T], X: Any) -> list[T]:
+    def _map_margins(self, finish: Callable[[Array], T], X: Any, table_width: int = 0) -> list[T]:
         """Apply `finish` chunk by chunk, so that the margins of all rows are never held at once."""
         featurizer, scorer = self.featurizer, self.scorer
         if isinstance(X, list) and len(X) == 1:  # One row must not wait for the set-up of many.
@@ -115,7 +121,10 @@ class FittedModel(NamedTuple):
         JOBS.check("n_jobs", self.n_jobs)
         n_threads = thread_count(self.n_jobs)
         chunks = featurizer.split(X, n_threads, scorer.n_outputs // 64 + 1)
-        with progress_bar("Predicting", sum(size for _, size in chunks), "rows", wanted=self.verbose) as advance:
+        n_rows = sum(size for _, size in chunks)
+        # The chunks' tables of float64 are copied once more as they are joined.
+        check_fits(16 * n_rows * table_width, "The probabilities of all labels", "Use predict_top, or fewer rows.")
+        with progress_bar("Predicting", n_rows, "rows", wanted=self.verbose) as advance:
 
             def score(chunk: tuple[Any, int]) -> T:
                 result = finish(scorer.margins(featurizer.transform(chunk[0])))

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastml.core.labels import entry_rows
 from fastml.runtime.arrays import Array
 from fastml.runtime.executor import Executor, Remote
 from fastml.training.calibration_guard import Scored, guarded
@@ -90,6 +91,8 @@ def precision_thresholds(
 
 def _jittered(rows: Scored) -> Scored:
     """New texts of one template share a margin, which differs a little in the final fit. The curve must allow that."""
+    if rows.margins.dtype.names:  # Shortlists, whose classes hardly share templates.
+        return rows
     noise = np.random.default_rng(0).standard_normal(len(rows.margins), np.float32)
     return rows._replace(margins=rows.margins + _JITTER * noise[:, None])
 
@@ -102,6 +105,8 @@ def _predicted_probabilities(scorer: Scorer, head: LabelHead, examples: Examples
     """These labels' probabilities where they are predicted, and else 0: a threshold only takes predictions back."""
     parts, step = [np.zeros((0, len(codes)))], MAX_MARGINS // scorer.n_outputs + 1
     for start in range(0, examples.n_rows, step):
-        probabilities = head.probabilities(_margins(scorer, examples.between(start, start + step)))
-        parts.append((probabilities * head.is_predicted(probabilities))[:, codes])
+        top = head.top_k(_margins(scorer, examples.between(start, start + step)), None)
+        parts.append(np.zeros((len(top.offsets) - 1, len(codes))))
+        entries, columns = np.nonzero(top.codes[:, None] == codes)
+        parts[-1][entry_rows(top.offsets)[entries], columns] = top.probabilities[entries]
     return np.concatenate(parts)

@@ -20,6 +20,7 @@ from fastml.core.labels import Labels, entry_rows
 from fastml.core.parameters import NONE, PROPER_FRACTION, Rule
 from fastml.evaluation.label_matching import LabelMatcher
 from fastml.runtime.arrays import Array
+from fastml.solvers.label_tree.beam_search import MAX_LISTED
 from fastml.training.examples import NO_GROUP, Examples
 from fastml.training.tasks.base import Task
 
@@ -58,6 +59,8 @@ def precision_targets(precision: Mapping[Any, float], task: Task) -> dict[int, f
             "One class must be left without a precision, to take the doubtful rows. "
             "To leave those unanswered, require a minimum confidence when you predict."
         )
+    if task.has_shortlists and len(codes) >= MAX_LISTED:
+        raise ValueError(f"A label tree takes a precision for fewer than {MAX_LISTED} labels.")
     return dict(sorted(zip(codes, map(float, precision.values()), strict=True)))
 
 

@@ -15,6 +15,7 @@ from fastml.features.counting import MAX_NGRAM
 from fastml.features.encoder.sentence_encoder import SentenceEncoder
 from fastml.features.featurizer import Featurizer, TableFeaturizer
 from fastml.features.matrix_featurizer import MatrixFeaturizer
+from fastml.solvers.label_tree.beam_search import MAX_LISTED
 from fastml.training.calibration import Calibration
 from fastml.training.fitted_model import FittedModel, Repeats
 from fastml.training.precision_thresholds import PrecisionThreshold
@@ -26,6 +27,8 @@ from fastml.training.tasks.label_head import LabelHead
 from fastml.training.tasks.multilabel import MultilabelHead, MultilabelScores
 from fastml.training.tasks.ranking import RankingHead, RankingScores
 from fastml.training.tasks.regression import RegressionHead, RegressionScores
+from fastml.training.tasks.shortlist_heads import ShortlistClassHead, ShortlistMultilabelHead
+from fastml.training.tree_scorer import TreeScorer
 from fastml.training.tuning import METRICS, Tuning
 
 _KEYS: dict[Callable[..., Any], tuple[str, ...]] = {
@@ -77,7 +80,9 @@ def _restore(state: State, task: str | None, featurizer: Featurizer) -> FittedMo
     if task == "regress":
         head = RegressionHead(state.value("origin", float), state.value("unit", float))
     scorer: Scorer
-    if "classifier" in state and isinstance(head, ClassHead):
+    if "tree" in state and isinstance(head, LabelHead):
+        scorer = TreeScorer.restore(state, len(head.classes))
+    elif "classifier" in state and isinstance(head, ClassHead):
         scorer = EstimatorScorer.restore(state, head.classes)
     else:
         scorer = LinearScorer.restore(state, head.n_outputs)
@@ -100,15 +105,19 @@ def _head_state(head: Head) -> dict[str, Any]:
         return {"origin": head.offset, "unit": head.scale}
     if not isinstance(head, LabelHead):
         return {}
-    knots, heights, offsets, noise = head.calibration
-    state: dict[str, Any] = {"classes": head.classes, "knots": knots, "heights": heights, "offsets": offsets}
-    if noise:
-        state["label_noise"] = noise
+    state = {"classes": head.classes} | _calibration_state(head.calibration)
+    if isinstance(head, ShortlistClassHead):
+        state["coverage"] = _calibration_state(head.coverage)
     if head.precision_thresholds:
         state["guards"] = {code: _as_dict(limit) for code, limit in head.precision_thresholds.items()}
     if isinstance(head, MultilabelHead):
         state |= {"threshold": head.threshold, "may_be_empty": head.may_be_empty}
     return state
+
+
+def _calibration_state(calibration: Calibration) -> dict[str, Any]:
+    knots, heights, offsets, noise = calibration
+    return {"knots": knots, "heights": heights, "offsets": offsets} | ({"label_noise": noise} if noise else {})
 
 
 def _restore_label_head(state: State) -> LabelHead:
@@ -123,10 +132,15 @@ def _restore_label_head(state: State) -> LabelHead:
         if not (len(classes) and FRACTION.allows(state["threshold"])):
             raise ValueError("the labels or their threshold are missing")
         rule = state["threshold"], state.value("may_be_empty", bool)
-        return MultilabelHead(classes, _restore_calibration(state, 2), *rule, precision_thresholds=limits)
+        kind = ShortlistMultilabelHead if "tree" in state else MultilabelHead
+        return kind(classes, _restore_calibration(state, 2), *rule, precision_thresholds=limits)
     check_two_classes(classes)
     if len(limits) == len(classes):
         raise ValueError("every class has a threshold")
+    if "tree" in state:
+        softmax = _restore_calibration(state, min(len(classes), MAX_LISTED))
+        coverage = _restore_calibration(State(state.value("coverage", dict)), 2)
+        return ShortlistClassHead(classes, softmax, coverage, precision_thresholds=limits)
     return ClassHead(classes, _restore_calibration(state, len(classes)), precision_thresholds=limits)
 
 

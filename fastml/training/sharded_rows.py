@@ -37,6 +37,16 @@ class ShardedRows(Protocol):
         If the shard numbers its columns in its own way, `columns` maps them to the vocabulary's. Otherwise it is None.
         """
 
+    @property
+    def n_shards(self) -> int: ...
+
+    @property
+    def max_gathered_bytes(self) -> float:
+        """The footprint of the copies of rows that may exist at once."""
+
+    def reduce_shards(self, function: Callable[..., Any], state: Remote, *shared: Any) -> Remote:
+        """`state = function(shard, number, columns, state, *shared)`, for each shard in turn."""
+
     def relabel(self, function: Callable[..., tuple[Array, Array, Any]], *shared: Any) -> list[Remote]:
         """As `map_shards`, for a function that returns the shard's new fingerprints, its new groups, and a result."""
 

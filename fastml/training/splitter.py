@@ -81,7 +81,8 @@ def make_folds(
     weights, as_they_come = _weights(sample, sets, recurs, rows, is_new, parts.n_folds / parts.n_parts)
     examples = data.rows_at(places := sample.places[rows])._replace(weights=weights)
     left_out = reserved.plus(sample.take(rows), 1 << fold_ids, is_new)
-    return Folds(examples, fold_ids, places, is_new, as_they_come, left_out)
+    folds, is_kept = Folds(examples, fold_ids, places, is_new, as_they_come, left_out), task.can_validate(examples)
+    return folds if is_kept.all() else folds.validating_on(is_kept)
 
 
 class _Partition(NamedTuple):

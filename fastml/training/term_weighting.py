@@ -36,6 +36,7 @@ _SMALL_SET, _SMALL_SET_FACTOR = 1000, 2 / 3
 # gained 0.2 to 1.2 points over 1 on four sets of intents, and lost under 0.2 on three others. 0.3 lost more there.
 # Two regression sets lost 0.008 of R², so they keep the full idf.
 _IDF_POWER_WITH_CHARACTERS = 0.5
+_NGRAM_FACTOR_IN_A_TREE = 0.5  # For word pairs. On tibsid and a catalogue, 1 lost 1.5 to 2.5 points in validation.
 # Of a centred vector, beside the n-grams' 1. With MiniLM, it beat 1 and 2.5 in cross-validation on five of six sets.
 _DENSE_NORM = 1.5
 _MIN_DENSE_SPREAD = 0.1  # Of unit vectors. Texts that are nearly all alike must not magnify the vector of a new one.
@@ -123,9 +124,16 @@ def with_dense_scale(
     return features._replace(column_weights=weights, dense_means=vectors.mean(axis=0))
 
 
+def uses_divergence(task: Task) -> bool:
+    """Most labels of a tree are too rare to estimate it, and counting them would take a pass for every few."""
+    return not (task.is_regression or task.has_shortlists)
+
+
 def labellings(task: Task) -> Sequence[tuple[Labelling, int]]:
     """The counts that `fit_feature_weights` asks for, in order, each with its number of classes."""
-    return [(_by_stratum, len(task.stratum_sizes))] + [(_by_label, task.n_outputs)] * task.is_multilabel
+    return [(_by_stratum, len(task.stratum_sizes))] + [(_by_label, task.n_outputs)] * (
+        task.is_multilabel and uses_divergence(task)
+    )
 
 
 def _by_stratum(task: Task, shard: Examples, rows: Array) -> tuple[Array, Array]:
@@ -158,11 +166,13 @@ def fit_feature_weights(
         frequencies = frequencies.astype(np.float32)
         del divergences  # Both steps make room for the next counts.
         divergences, _ = count(*other)
-    if not task.is_regression:
+    if uses_divergence(task):
         weights *= np.power(divergences, weighting.kl_power, out=divergences)
     if weighting.ngram_weight != 1:
         weights[~stats.is_word] *= weighting.ngram_weight
-    weights[stats.characters] *= weighting.char_weight
+    if task.has_shortlists:
+        weights[~stats.is_word] *= _NGRAM_FACTOR_IN_A_TREE
+    weights[stats.characters] *= weighting.char_weight / (_NGRAM_FACTOR_IN_A_TREE if task.has_shortlists else 1)
     dropped = stats.n_dropped * float(np.mean(weights[-_RAREST_COLUMNS:] ** 2))
     kept = float(np.einsum("j,j,j->", frequencies, weights, weights)) if dropped else 1.0
     return FeatureWeights(weights.astype(np.float32), dropped / (dropped + kept), has_characters=has_characters)

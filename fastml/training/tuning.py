@@ -21,7 +21,7 @@ from fastml.training.splitter import make_folds
 from fastml.training.tasks.base import Head, Task
 from fastml.training.tasks.classification import ClassHead, ClassificationTask
 from fastml.training.tasks.label_head import LabelHead
-from fastml.training.term_weighting import VocabularyStats
+from fastml.training.term_weighting import VocabularyStats, uses_divergence
 
 Params: TypeAlias = dict[str, Any]
 
@@ -114,7 +114,7 @@ def _param_grid(problem: Problem[Any], solver: Solver, metric: ScoringMetric) ->
         grid["char_weight"] = grid_around(_CHAR_WEIGHTS, weighting.char_weight)
     if weighting and problem.dense_widths:
         grid["encoder_weight"] = grid_around(_ENCODER_WEIGHTS, weighting.encoder_weight)
-    if weighting and not task.is_regression:
+    if weighting and uses_divergence(task):
         grid["kl_power"] = grid_around(_KL_POWERS, weighting.kl_power)
     return grid
 
@@ -180,7 +180,7 @@ def _search(
 
 def _standard_error(metric: ScoringMetric, a: "_Predictions", b: "_Predictions", rng: np.random.Generator) -> float:
     """The standard error of the difference between two scores on the same rows, by the block jackknife."""
-    blocks = rng.permutation(len(a.probabilities)) % _JACKKNIFE_BLOCKS
+    blocks = rng.permutation(len(a.weights)) % _JACKKNIFE_BLOCKS
     masks = (blocks != k for k in range(_JACKKNIFE_BLOCKS))
     differences = [a.signed_score(metric, mask) - b.signed_score(metric, mask) for mask in masks]
     return float(np.std(differences) * np.sqrt(_JACKKNIFE_BLOCKS - 1))
@@ -198,13 +198,17 @@ class _Predictions(NamedTuple):
     def of(cls, head: Head, margins: Array, examples: Examples) -> "_Predictions":
         if not isinstance(head, LabelHead):
             return cls(head.predict(margins), margins, examples.targets, examples.weights)
-        probabilities = head.probabilities(margins)
+        # Those of shortlists are no table of all labels, but their tasks offer no metric that reads them.
+        codes, probabilities, is_predicted = head.candidates(margins)
         if isinstance(head, ClassHead):
-            return cls(head.decide(probabilities), probabilities, examples.targets, examples.weights)
+            return cls(codes[is_predicted], probabilities, examples.targets, examples.weights)
         from scipy.sparse import csr_array
 
         shape = examples.n_rows, max(examples.targets.max(initial=0), head.n_outputs) + 1
-        pairs = (entry_rows(examples.target_offsets()), examples.targets), head.is_predicted(probabilities).nonzero()
+        pairs = (
+            (entry_rows(examples.target_offsets()), examples.targets),
+            (is_predicted.nonzero()[0], codes[is_predicted]),
+        )
         y, predicted = (csr_array((np.ones(len(rows), np.float32), (rows, codes)), shape) for rows, codes in pairs)
         return cls(predicted, probabilities, y, examples.weights)
 

@@ -1,23 +1,23 @@
 """The report of a classifier, single-label or multi-label."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from fastml.core.labels import Labels
-from fastml.core.losses import expand_binary_scores
 from fastml.evaluation.label_matching import LabelMatcher
 from fastml.evaluation.metrics import wilson_interval
 from fastml.evaluation.split_inputs import rows_of
-from fastml.runtime.arrays import Array
+from fastml.runtime.arrays import Array, offsets_of
 from fastml.tools.report import class_tables, curves
 from fastml.tools.report.markup import Html, clipped, percent, tag, user_text
 from fastml.tools.report.summary import summary
 from fastml.tools.report.top_words import TopWords
 from fastml.tools.report.worst_errors import ErrorCase, WorstErrors
 from fastml.training.fitted_model import FittedModel
-from fastml.training.tasks.classification import ClassHead
+from fastml.training.tasks.multilabel import has_labels
 
 _MAX_TRUE_LABELS = 8
 
@@ -38,38 +38,44 @@ class ClassificationReport:
         self._errors, self._words = WorstErrors(model), TopWords(model)
 
     def add(self, X: Any, margins: Array, labels: Labels) -> None:
-        probabilities = (head := self._head).probabilities(margins)
-        predicted = head.decide(probabilities) if isinstance(head, ClassHead) else head.is_predicted(probabilities)
-        n_rows, n_classes = probabilities.shape
+        listed, probabilities, is_predicted = self._head.candidates(margins)
+        n_rows, n_classes = len(listed), len(self._names)
         rows, codes = rows_of(labels), self._matcher.codes(labels)
-        known, all_rows = np.minimum(codes, n_classes), np.arange(n_rows)
-        is_true = np.zeros((n_rows, n_classes + 1), bool)
-        is_true[rows, known] = True
+        known, all_rows, offsets = (
+            np.minimum(codes, n_classes),
+            np.arange(n_rows),
+            offsets_of(np.bincount(rows, None, n_rows)),
+        )
+        is_true = has_labels(offsets, known, listed)
 
+        is_false_positive, shape = is_predicted & ~is_true, (n_rows, n_classes + 1)
+        worst = np.where(is_false_positive, probabilities, -1).argmax(axis=1)
         if self._is_multilabel:
-            top, is_false_positive = probabilities.argmax(axis=1), predicted & ~is_true[:, :-1]
-            is_false_negative = is_true & ~np.pad(predicted, [(0, 0), (0, 1)])
-            self._confusions += csr_array(is_false_negative).astype(np.int64).T @ csr_array(is_false_positive)
-            worst = np.where(is_false_positive, probabilities, -1).argmax(axis=1)
-            has_error = is_false_positive.any(axis=1)
+            top, truth = probabilities.argmax(axis=1), csr_array((np.ones(len(rows), bool), (rows, known)), shape)
+            missed = truth.astype(np.int64) - _indicators(listed, is_predicted & is_true, shape)
+            self._confusions += missed.T @ _indicators(listed, is_false_positive, (n_rows, n_classes))
         else:
-            top = worst = predicted
-            self._confusions += csr_array((np.ones(n_rows, np.int64), (known, predicted)), self._confusions.shape)
-            has_error = known != predicted
+            top = is_predicted.argmax(axis=1)
+            self._confusions += csr_array(
+                (np.ones(n_rows, np.int64), (known, listed[all_rows, top])), self._confusions.shape
+            )
         confidence = probabilities[all_rows, top]
         self._top.add(confidence, confidence[is_true[all_rows, top]])
-        self._pooled.add(probabilities, probabilities[is_true[:, :-1]])
+        # A known label outside a shortlist still counts against recall.
+        unlisted = np.zeros(len(np.unique((rows * n_classes + codes)[codes < n_classes])) - np.count_nonzero(is_true))
+        self._pooled.add(np.append(probabilities, unlisted), np.append(probabilities[is_true], unlisted))
         for code, histogram in enumerate(self._by_class):
-            histogram.add(probabilities[:, code], probabilities[is_true[:, code], code])
+            histogram.add(probabilities[listed == code], probabilities[is_true & (listed == code)])
         for counts, code in zip(self._threshold_counts, self._thresholds, strict=True):
-            is_predicted = predicted[:, code] if self._is_multilabel else predicted == code
-            counts += np.count_nonzero(is_true[is_predicted, code]), np.count_nonzero(is_predicted)
+            is_right = is_true[is_predicted & (listed == code)]
+            counts += np.array([is_right.sum(), len(is_right)])
 
         def case_at(row: int) -> ErrorCase:
-            true = codes[slice(*np.searchsorted(rows, [row, row + 1]))].tolist()
-            return self._error_case(int(worst[row]), probabilities[row], true)
+            true = codes[offsets[row] : offsets[row + 1]].tolist()
+            return self._error_case(int(worst[row]), listed[row], probabilities[row], true)
 
-        self._errors.add(X, np.where(has_error, probabilities[all_rows, worst], -np.inf), case_at)
+        severities = np.where(is_false_positive.any(axis=1), probabilities[all_rows, worst], -np.inf)
+        self._errors.add(X, severities, case_at)
         self._words.add(X, -self._rank_within_label(rows, known, n_rows))
 
     def sections(self, metrics: Any, scores: dict[str, Any]) -> list[Html | None]:
@@ -103,7 +109,8 @@ class ClassificationReport:
         self._support += np.bincount(codes, minlength=len(self._support))
         return ranks
 
-    def _error_case(self, predicted: int, probabilities: Array, true: list[int]) -> ErrorCase:
+    def _error_case(self, rank: int, listed: Array, probabilities: Array, true: list[int]) -> ErrorCase:
+        predicted = int(listed[rank])
         names = [user_text(self._matcher.names[code]) for code in true[:_MAX_TRUE_LABELS]]
         truth = Html(", ".join(names + ["…"] * (len(true) > len(names)))) if true else tag("i", "no label")
         true_code = None if self._is_multilabel or true[0] >= len(self._names) else true[0]
@@ -111,9 +118,9 @@ class ClassificationReport:
         def direction() -> Array:
             return self._head.direction(predicted) - (0 if true_code is None else self._head.direction(true_code))
 
-        remark = f"probability {percent(probabilities[predicted])}"
-        if not self._is_multilabel and probabilities.max() > probabilities[predicted]:
-            remark += f", as {clipped(self._names[probabilities.argmax()], 40)} was held back"
+        remark = f"probability {percent(probabilities[rank])}"
+        if not self._is_multilabel and probabilities.max() > probabilities[rank]:
+            remark += f", as {clipped(self._names[listed[probabilities.argmax()]], 40)} was held back"
         return ErrorCase(user_text(self._names[predicted]), truth, remark, direction)
 
     def _summary(self, scores: dict[str, Any]) -> Html:
@@ -127,11 +134,9 @@ class ClassificationReport:
 
     def _strongest_words(self) -> Html | None:
         codes = class_tables.listed_codes(self._support[:-1])
-
-        def strengths(margins: Array) -> Array:
-            if self._is_multilabel:
-                return margins[:, codes]
-            margins = expand_binary_scores(margins)
-            return margins[:, codes] - margins.mean(axis=1, keepdims=True)
-
+        strengths = partial(self._head.strengths, codes=codes)
         return self._words.section([user_text(self._names[code]) for code in codes], strengths, "each label")
+
+
+def _indicators(codes: Array, is_set: Array, shape: tuple[int, int]) -> csr_array:
+    return csr_array((np.ones(np.count_nonzero(is_set), np.int64), (is_set.nonzero()[0], codes[is_set])), shape)

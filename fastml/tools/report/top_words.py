@@ -82,7 +82,7 @@ class TopWords:
         """For each column of strengths, the top words' indices and what they add to an empty row, largest first."""
         blank = strengths(self._margins([(0, "")]))
         values, indices = blank[:0], np.empty((0, blank.shape[1]), np.intp)
-        step = max(1, MAX_BATCH_SCORES // self._model.scorer.n_outputs)
+        step = max(1, MAX_BATCH_SCORES // max(self._model.scorer.n_outputs, blank.shape[1]))
         for start in range(0, len(words), step):
             found = strengths(self._margins(words[start : start + step])) - blank
             values = np.vstack([values, found])

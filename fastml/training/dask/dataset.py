@@ -31,6 +31,8 @@ _MAX_SAMPLE_ENTRIES = 2**25  # One worker holds all of the reserve.
 
 
 class DaskDataset:
+    max_gathered_bytes = np.inf  # The copies are spread over the workers, which spill them if need be.
+
     def __init__(
         self,
         partitions: list[Remote],
@@ -67,6 +69,15 @@ class DaskDataset:
     def map_shards(self, function: Callable[..., Any], *shared: Any) -> list[Remote]:
         submit = partial(self._executor.submit, _on_shard, function)
         return [submit(part, number, *shared) for number, part in enumerate(self.partitions)]
+
+    @property
+    def n_shards(self) -> int:
+        return len(self.partitions)
+
+    def reduce_shards(self, function: Callable[..., Any], state: Remote, *shared: Any) -> Remote:
+        for number, part in enumerate(self.partitions):
+            state = self._executor.submit(_on_shard, function, part, number, state, *shared)
+        return state
 
     def relabel(self, function: Callable[..., tuple[Array, Array, Any]], *shared: Any) -> list[Remote]:
         executor, results = self._executor, self.map_shards(function, *shared)

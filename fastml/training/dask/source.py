@@ -52,8 +52,9 @@ class DaskSource(NamedTuple):
         n_partitions = min(self.n_partitions(rows.n_bytes + vector_bytes), rows.n_rows // _MIN_PARTITION_ROWS + 1)
         shared, validation = executor.broadcast(spec), None
         raw = shuffled(executor, rows.tables(executor, shared), n_partitions, options.seed)
-        if rows.n_bytes <= _MAX_SMALL_SET_BYTES and featurizer.if_small:
-            n_bytes = sum(executor.results(executor.map(text_bytes_of, raw)))
+        if featurizer.is_undecided:
+            is_small = rows.n_bytes <= _MAX_SMALL_SET_BYTES
+            n_bytes = sum(executor.results(executor.map(text_bytes_of, raw))) if is_small else rows.n_bytes
             featurizer = featurizer.for_size(n_bytes, len(spec.encoder.names) if isinstance(spec, LabelSpec) else 0)
         remote = executor.broadcast(featurizer) if featurizer.encoder else featurizer
         parts = executor.map(featurized, raw, remote, shared)

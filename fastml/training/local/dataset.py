@@ -84,6 +84,19 @@ class LocalDataset:
     def map_shards(self, function: Callable[..., Any], *shared: Any) -> list[Any]:
         return [function(shard, number, None, *shared) for number, shard in enumerate(self.shards.stored)]
 
+    @property
+    def n_shards(self) -> int:
+        return len(self.shards.stored)
+
+    @property
+    def max_gathered_bytes(self) -> float:
+        return min(self.budget.total / 4, _LARGE_BATCH_BYTES)
+
+    def reduce_shards(self, function: Callable[..., Any], state: Any, *shared: Any) -> Any:
+        for number, shard in enumerate(self.shards.stored):
+            state = function(shard, number, None, state, *shared)
+        return state
+
     def relabel(self, function: Callable[..., tuple[Array, Array, Any]], *shared: Any) -> list[Any]:
         def overwrite(shard: Examples, *arguments: Any) -> Any:
             shard.fingerprints[:], shard.groups[:], result = function(shard, *arguments)

@@ -1,7 +1,7 @@
 """Ingesting a stream of batches on one machine."""
 
 from collections import deque
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from itertools import accumulate, chain
@@ -10,9 +10,9 @@ from typing import Any, NamedTuple, TypeAlias
 from fastml.core.labels import Labels, slice_targets
 from fastml.core.targets import check_weights
 from fastml.features.blocks.category import group_ids
-from fastml.features.featurizer import Featurizer, TableFeaturizer
+from fastml.features.featurizer import LOOKAHEAD_BYTES, Featurizer, TableFeaturizer
 from fastml.runtime.executor import Executor
-from fastml.runtime.progress import Advance, progress_bar
+from fastml.runtime.progress import progress_bar
 from fastml.runtime.threads import parallel_stream
 from fastml.training.examples import Examples, HashedBatch
 from fastml.training.folds import MAX_VALIDATION_ROWS
@@ -48,53 +48,52 @@ class LocalSource(NamedTuple):
         self, featurizer: Featurizer, spec: TaskSpec, executor: Executor, options: Options
     ) -> Iterator["_LocalRows"]:
         n_threads, n_bytes, validation = executor.n_threads, options.budget.shard, None
-        later = self.validation and self.validation(featurizer, spec, n_threads)  # Bad input then fails at once.
+        n_readers = 1 if featurizer.is_undecided else n_threads  # Its reader has next to nothing to do.
+        later = self.validation and self.validation(featurizer, spec, n_readers)  # Bad input then fails at once.
         with closing(ShardWriter(options.budget, options.seed, n_threads, by_group=spec.by_query)) as writer:
-            with (
-                closing(self.training(featurizer, spec, n_threads)) as stream,
-                progress_bar("Reading", None, "rows", wanted=options.verbose) as advance,
-            ):
-                batches = _counted(stream, advance)
-                chosen, first_batches = _choose_featurizer(batches, featurizer, n_threads)
-                identifiers = _write(chain(first_batches, batches), chosen, spec, writer)
+            with closing(self.training(featurizer, spec, n_readers)) as stream:
+                chosen, batches = _featurized(stream, featurizer, n_threads)
+                with closing(batches):
+                    identifiers = _write(batches, chosen, spec, writer, options.verbose)
             if later:
-                with closing(later):
-                    held = later if chosen is featurizer else (batch.refeaturized(chosen) for batch in later)
+                with closing(later), closing(_completed(later, featurizer, chosen, n_threads)) as held:
                     validation = [sample_of(map(spec.encode, held), MAX_VALIDATION_ROWS, n_bytes, spec.by_query)]
             yield _LocalRows(chosen, target_stats(writer.parts), validation, writer, identifiers, options)
 
 
-def _counted(batches: Batches, advance: Advance) -> Batches:
-    for batch in batches:
-        advance(len(batch.groups))
-        yield batch
-
-
-def _choose_featurizer(
-    batches: Batches, featurizer: Featurizer, n_threads: int
-) -> tuple[Featurizer, Iterator[HashedBatch]]:
-    """Read until the set proves too large for another featurizer. Returns the choice, and the batches so far."""
+def _featurized(batches: Batches, featurizer: Featurizer, n_threads: int) -> tuple[Featurizer, Batches]:
+    """Read ahead, and choose the featurizer by what has been seen."""
+    if not featurizer.is_undecided:
+        return featurizer, batches
     first: deque[HashedBatch] = deque()
     labels: set[Any] = set()
     n_bytes = 0
-    while (chosen := featurizer.for_size(n_bytes, len(labels))) is not featurizer and (batch := next(batches, None)):
+    while n_bytes <= LOOKAHEAD_BYTES and (batch := next(batches, None)):
         first.append(batch)
         n_bytes += featurizer.text_bytes(batch.inputs)
         labels.update(batch.targets.names if isinstance(batch.targets, Labels) else ())
-    taken = (first.popleft() for _ in range(len(first)))
-    if chosen is featurizer:
-        return chosen, taken
-    return chosen, parallel_stream(lambda batch: batch.refeaturized(chosen), taken, max(min(n_threads, len(first)), 1))
+    chosen, taken = featurizer.for_size(n_bytes, len(labels)), (first.popleft() for _ in range(len(first)))
+    n_threads = n_threads if len(first) > 1 or n_bytes > LOOKAHEAD_BYTES else 1
+    return chosen, _completed(chain(taken, batches), featurizer, chosen, n_threads)
+
+
+def _completed(batches: Iterable[HashedBatch], reader: Featurizer, chosen: Featurizer, n_threads: int) -> Batches:
+    if reader is chosen:
+        yield from batches
+    else:
+        yield from parallel_stream(lambda batch: batch.refeaturized(chosen), batches, n_threads)
 
 
 def _write(
-    batches: Iterator[HashedBatch], featurizer: Featurizer, spec: TaskSpec, writer: ShardWriter
+    batches: Batches, featurizer: Featurizer, spec: TaskSpec, writer: ShardWriter, verbose: bool
 ) -> list[Examples]:
     """Return the rows' identifiers, if the set is so small that the features of single rows are kept."""
     small: list[HashedBatch] = []
-    for batch in batches:
-        writer.add(spec.encode(batch))
-        small = [*small, batch] if batch.inputs and featurizer.min_df(writer.n_entries, writer.n_rows) == 1 else []
+    with progress_bar("Reading", None, "rows", wanted=verbose) as advance:
+        for batch in batches:
+            writer.add(spec.encode(batch))
+            small = [*small, batch] if batch.inputs and featurizer.min_df(writer.n_entries, writer.n_rows) == 1 else []
+            advance(len(batch.groups))
     return [spec.encode(batch.identifiers(featurizer)) for batch in small]
 
 

@@ -16,8 +16,9 @@ from fastml.runtime.spill import SpillFile
 from fastml.training.calibration import CalibrationPrior
 from fastml.training.examples import Examples
 from fastml.training.linear_weights import WeightCollector
-from fastml.training.protocols import Problem
+from fastml.training.protocols import Dataset, Problem
 from fastml.training.scorer import LinearScorer
+from fastml.training.tasks.base import Task
 from fastml.training.term_weighting import FeatureWeights
 
 # For each hyperparameter, its values in rising order and the position of the present one.
@@ -90,10 +91,20 @@ class Solver(ABC):
     prior: ClassVar[CalibrationPrior] = CalibrationPrior(knots=(-0.8, -0.4, 0, 0.4, 0.8), slope=1.5)
 
     needs_unit_rows: ClassVar[bool] = False  # Then a text's norm gets no floor.
+    max_labels: ClassVar[int] = 50_000  # Time grows with the labels, and sparse weights number them in 16 bits.
 
     @property
     def supports_weights(self) -> bool:
         return True
+
+    def for_data(self, task: Task, data: Dataset) -> tuple["Solver", Task]:
+        """The solver that will fit these rows, and the task as that one sees it."""
+        if (n_labels := task.n_outputs) > self.max_labels:
+            raise ValueError(
+                f"There are {n_labels:,} different labels, and the limit of this learner is {self.max_labels:,}. "
+                "Leave the choice to fastml, which then takes a label tree."
+            )
+        return self, task
 
     @abstractmethod
     def plan(self, problem: Problem[Any]) -> FitPlan:

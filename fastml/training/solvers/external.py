@@ -38,6 +38,7 @@ class ExternalEstimator(Solver):
     estimator: Any
 
     needs_unit_rows = True  # A shorter row would be everyone's Euclidean neighbour.
+    max_labels = 5000
 
     @property
     def supports_weights(self) -> bool:

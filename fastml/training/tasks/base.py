@@ -43,10 +43,12 @@ class Task(ABC):
     """Turns targets into the outputs that a solver fits, and out-of-fold margins into a head and its metrics."""
 
     n_outputs = 1
-    classes: Array  # Only if the targets are labels.
+    classes: Array  # Only if the targets are labels, like the next.
+    label_counts: Array  # The training rows of each.
     metrics: tuple[str, ...] = ()  # Those that it can be tuned for, the default first.
     is_regression = is_multilabel = by_query = False
     calibrates_on_validation_set = True
+    has_shortlists = False  # Whether the margins are each row's best labels, and no table of all outputs.
 
     def __init__(self, stats: TargetStats) -> None:
         self._stats, self.stratum_sizes = stats, np.array([stats.n_rows])
@@ -73,6 +75,10 @@ class Task(ABC):
     def class_sizes(self, examples: Examples) -> Array:
         """The training rows in each row's class, or with its rarest label. Numeric targets are all one class."""
         return self.stratum_sizes[self.strata(examples)]
+
+    def can_validate(self, examples: Examples) -> Array:
+        """Whether a fold can be judged by each of these training rows."""
+        return np.ones(examples.n_rows, bool)
 
     def costs(self, examples: Examples) -> Array:
         """The weight of each row's loss: its sample weight times its class weight. The mean is 1."""

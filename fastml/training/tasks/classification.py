@@ -17,7 +17,6 @@ from fastml.training.target_stats import TargetStats
 from fastml.training.tasks.base import MAX_MARGINS, MIN_CALIBRATION_ROWS, MIN_SAMPLE_WEIGHT, Task
 from fastml.training.tasks.label_head import LabelHead, check_labels_are_known, log_odds
 
-MAX_CLASSES = 5000
 # Calibration would learn that a class which its rows lack never occurs. Such classes may make up this share of the
 # training rows, which is a heuristic.
 _MAX_ABSENT_SHARE = 0.1
@@ -66,6 +65,10 @@ class ClassHead(LabelHead):
     def predicted(self, probabilities: Array) -> tuple[Array, Array]:
         return np.arange(len(probabilities)), self.decide(probabilities)
 
+    def strengths(self, margins: Array, codes: Array) -> Array:
+        margins = expand_binary_scores(margins)
+        return margins[:, codes] - margins.mean(axis=1, keepdims=True)
+
     def direction(self, code: int) -> Array:
         """The class's margin less the mean margin of the others."""
         factors = np.where(np.arange(len(self.classes)) == code, 1, -1 / (len(self.classes) - 1))
@@ -91,6 +94,7 @@ class ClassificationTask(Task):
         counts, weights = np.zeros(len(names), int), np.zeros(len(names))
         counts[recoding], weights[recoding] = stats.by_label(len(names))
         self.stratum_sizes, self._label_weights = counts[:n_classes], np.maximum(weights, counts * MIN_SAMPLE_WEIGHT)
+        self.label_counts = self.stratum_sizes
         check_classes(self.classes, int(counts.sum()))
         self.metrics = "accuracy", "macro_f1", "log_loss", *self.THRESHOLD_METRICS * (n_classes == 2)
         self._set_class_weight(class_weight)
@@ -163,5 +167,3 @@ def check_classes(classes: Array, n_rows: int) -> None:
             f"The {n_rows:,} rows have {len(classes):,} different labels, such as {classes.tolist()[0]!r:.40}. "
             "That looks like the wrong column, or like numbers that call for regression."
         )
-    if len(classes) > MAX_CLASSES:
-        raise ValueError(f"There are {len(classes):,} different labels, and the limit is {MAX_CLASSES:,}.")

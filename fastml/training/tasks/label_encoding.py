@@ -15,8 +15,9 @@ from fastml.training.examples import Examples, HashedBatch
 from fastml.training.target_stats import TargetStats
 from fastml.training.tasks.base import Task, TaskSpec, ValidationSetError, weighted_examples
 from fastml.training.tasks.classification import ClassificationTask
-from fastml.training.tasks.multilabel import MAX_LABELS, MultilabelTask
+from fastml.training.tasks.multilabel import MultilabelTask
 
+MAX_LABELS = 2_000_000
 _TASK = NONE | one_of("classify", "multilabel")
 
 

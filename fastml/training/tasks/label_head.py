@@ -32,6 +32,14 @@ class TopK(NamedTuple):
         return cls._make([*map(np.concatenate, entries), offsets_of(np.concatenate(list(map(np.diff, offsets))))])
 
 
+class Candidates(NamedTuple):
+    """Tables with a row's labels that may have a probability worth noting. For a flat model, those are all."""
+
+    codes: Array
+    probabilities: Array
+    is_predicted: Array
+
+
 @dataclass(frozen=True)
 class LabelHead(Head):
     classes: Array
@@ -57,6 +65,15 @@ class LabelHead(Head):
     def without_thresholds(self) -> Self:
         """A head that withholds no label, so that its `top_k` is in order of probability."""
         return replace(self, precision_thresholds={}) if self.precision_thresholds else self
+
+    def candidates(self, margins: Array) -> Candidates:
+        probabilities = self.probabilities(margins)
+        codes = np.broadcast_to(np.arange(len(self.classes)), probabilities.shape)
+        return Candidates(codes, probabilities, self.is_predicted(probabilities))
+
+    def strengths(self, margins: Array, codes: Array) -> Array:
+        """How much each row speaks for each of these labels."""
+        return margins[:, codes]
 
     def probabilities_at(self, margins: Array, codes: Array) -> Array:
         """The probability of one label for each row."""

@@ -10,7 +10,7 @@ from numpy import uint64
 from fastml.core.labels import entry_rows
 from fastml.core.losses import platt_targets
 from fastml.core.metrics import f1_from_counts
-from fastml.runtime.arrays import Array, offsets_of
+from fastml.runtime.arrays import Array
 from fastml.runtime.jit import kernel
 from fastml.solvers.output_targets import MultilabelOutputs
 from fastml.training.calibration import Calibration, CalibrationPrior, calibrate
@@ -19,7 +19,6 @@ from fastml.training.target_stats import TargetStats
 from fastml.training.tasks.base import MAX_MARGINS, MIN_CALIBRATION_ROWS, Task
 from fastml.training.tasks.label_head import LabelHead, check_labels_are_known, log_odds
 
-MAX_LABELS = 50_000
 _MIN_VALIDATION_ROWS = 200  # Each row gives a margin for every label, so few rows suffice.
 _BINS_IN_A_UNIT, _MAX_BIN = 100, 3000  # Margins are binned to 0.01, within ±30.
 # Nearly all margins are those of absent labels, and lie around the lowest knot. These heuristic multiples add knots.
@@ -68,9 +67,9 @@ class MultilabelHead(LabelHead):
         return rows, codes[np.lexsort([-probabilities[rows, codes], rows])]
 
     def predict(self, margins: Array) -> list[list[Any]]:
-        rows, codes = self.predicted(self.probabilities(margins))
-        labels, offsets = self.classes[codes].tolist(), offsets_of(np.bincount(rows, minlength=len(margins)))
-        return [labels[start:stop] for start, stop in pairwise(offsets.tolist())]
+        top = self.top_k(margins, None)
+        labels = self.classes[top.codes].tolist()
+        return [labels[start:stop] for start, stop in pairwise(top.offsets.tolist())]
 
     def direction(self, code: int) -> Array:
         return (np.arange(self.n_outputs) == code).astype(np.float64)
@@ -79,7 +78,7 @@ class MultilabelHead(LabelHead):
 class MultilabelTask(Task):
     """`names` starts with the `n_labels` that occur in training. `recoding` maps the ingested codes into `names`."""
 
-    metrics = "micro_f1", "precision_at_1", "macro_f1", "accuracy"
+    metrics: tuple[str, ...] = "micro_f1", "precision_at_1", "macro_f1", "accuracy"
     is_multilabel = True
 
     def __init__(self, stats: TargetStats, names: Array, n_labels: int, recoding: Array) -> None:
@@ -87,8 +86,8 @@ class MultilabelTask(Task):
         if not n_labels:
             raise ValueError("Training needs labels, but every row's list is empty.")
         self._names, self._recoding, self.n_outputs, self.classes = names, recoding, n_labels, names[:n_labels]
-        self._label_counts = np.zeros(len(recoding))
-        self._label_counts[recoding] = stats.by_label(len(recoding))[0]
+        self.label_counts = np.zeros(len(recoding))
+        self.label_counts[recoding] = stats.by_label(len(recoding))[0]
 
     @property
     def max_validation_rows(self) -> int:
@@ -96,7 +95,7 @@ class MultilabelTask(Task):
 
     @property
     def base_margins(self) -> Array:
-        return log_odds(self._label_counts[: self.n_outputs] / (self.stratum_sizes[0] + 1))
+        return log_odds(self.label_counts[: self.n_outputs] / (self.stratum_sizes[0] + 1))
 
     def finalize(self, examples: Examples) -> Examples:
         targets = self._recoding[examples.targets]
@@ -104,7 +103,7 @@ class MultilabelTask(Task):
 
     def class_sizes(self, examples: Examples) -> Array:
         sizes = super().class_sizes(examples).astype(float)
-        np.minimum.at(sizes, entry_rows(examples.target_offsets()), self._label_counts[examples.targets])
+        np.minimum.at(sizes, entry_rows(examples.target_offsets()), self.label_counts[examples.targets])
         return sizes
 
     def outputs(self, examples: Examples, costs: Array, group: slice) -> MultilabelOutputs:
@@ -113,20 +112,29 @@ class MultilabelTask(Task):
         return MultilabelOutputs(bits, costs, n_outputs)
 
     def calibrate(self, margins: Array, examples: Examples, prior: CalibrationPrior) -> MultilabelHead:
+        return self._calibrated(margins, self._is_true(np.arange(self.n_outputs), examples), examples, prior)
+
+    def _calibrated(self, margins: Array, y: Array, examples: Examples, prior: CalibrationPrior) -> MultilabelHead:
         head = MultilabelHead(self.classes, prior.default(2), 0.5, may_be_empty=0 in self._stats.set_sizes)
         if not examples.n_rows:
             return head
-        (y, n_true), weights = self._indicators(examples), examples.weights
         prior = prior._replace(knots=tuple(sorted([*prior.knots, *np.multiply(prior.knots[0], _EXTRA_KNOTS)])))
-        head = replace(head, calibration=_calibrate_binned(margins, y, weights, prior))
-        return replace(head, threshold=_best_threshold(head, head.probabilities(margins), y, weights, n_true))
+        head = replace(head, calibration=_calibrate_binned(margins, y, weights := examples.weights, prior))
+        return replace(
+            head, threshold=_best_threshold(head, head.probabilities(margins), y, weights, _n_true(examples))
+        )
 
     def evaluate(self, head: MultilabelHead, margins: Array, examples: Examples) -> MultilabelScores:
-        (y, n_true), is_predicted = self._indicators(examples), head.is_predicted(head.probabilities(margins))
-        weights, total = examples.weights, examples.weights.sum()
-        majority_hits = weights @ y[:, self._label_counts.argmax()]
+        codes, probabilities, is_predicted = head.candidates(margins)
+        y, n_true, weights, total = (
+            self._is_true(codes, examples),
+            _n_true(examples),
+            examples.weights,
+            examples.weights.sum(),
+        )
+        majority_hits = weights @ self._is_true(self.label_counts.argmax(0, keepdims=True), examples)[:, 0]
         scores = (
-            weights @ y[np.arange(len(y)), margins.argmax(axis=1)] / total,
+            weights @ y[np.arange(len(y)), probabilities.argmax(axis=1)] / total,
             f1_from_counts(weights @ (is_predicted & y).sum(axis=1), weights @ is_predicted.sum(axis=1), n_true),
             majority_hits / total,
             f1_from_counts(majority_hits, total, n_true),
@@ -139,12 +147,32 @@ class MultilabelTask(Task):
     def why_not_calibrate_on(self, examples: Examples) -> str | None:
         return f"they are fewer than {MIN_CALIBRATION_ROWS}" if examples.n_rows < MIN_CALIBRATION_ROWS else None
 
-    def _indicators(self, examples: Examples) -> tuple[Array, float]:
-        """Rows by known labels, and the total weight of their labels, including unknown ones."""
-        y, rows = np.zeros((examples.n_rows, self.n_outputs), bool), entry_rows(examples.target_offsets())
-        is_known = examples.targets < self.n_outputs
-        y[rows[is_known], examples.targets[is_known]] = True
-        return y, float(examples.weights[rows].sum())
+    def _is_true(self, codes: Array, examples: Examples) -> Array:
+        return has_labels(examples.target_offsets(), examples.targets, codes)
+
+
+def has_labels(offsets: Array, labels: Array, codes: Array) -> Array:
+    """Whether row i, whose labels start at `offsets[i]`, has each of `codes[i]`. One row of codes serves all rows."""
+    codes = np.broadcast_to(codes, (len(offsets) - 1, codes.shape[-1]))
+    out, flags = np.empty(codes.shape, bool), np.zeros(max(codes.max(initial=0), labels.max(initial=0)) + 1, bool)
+    _look_up(offsets, labels.astype(np.intp), codes.astype(np.int32, order="C"), flags, out)
+    return out
+
+
+@kernel
+def _look_up(offsets: Array, labels: Array, codes: Array, flags: Array, out: Array) -> None:
+    for i in range(len(out)):
+        for p in range(offsets[i], offsets[i + 1]):
+            flags[labels[p]] = True
+        for k in range(codes.shape[1]):
+            out[i, k] = flags[codes[i, k]]
+        for p in range(offsets[i], offsets[i + 1]):
+            flags[labels[p]] = False
+
+
+def _n_true(examples: Examples) -> float:
+    """The total weight of the rows' labels, including unknown ones."""
+    return float(examples.weights @ np.diff(examples.target_offsets()))
 
 
 @kernel
