@@ -57,3 +57,16 @@ def _batch(rng: np.random.Generator, labels: np.ndarray, spec: CorpusSpec) -> pa
     words = pa.array(1000 + np.where(rng.random(len(ranks)) < spec.topical_share, favoured, ranks)).cast(pa.string())
     texts = pc.binary_join(pa.ListArray.from_arrays(np.append(0, lengths.cumsum()), words), " ")
     return pa.table([labels, texts], _SCHEMA.names)
+
+
+def catalogue(n_rows: int, n_products: int, seed: int = 0) -> Iterator[pa.Table]:
+    """Titles of about 12 words. Each of a product's brand, family and two own words is in 70% of its titles."""
+    rng = np.random.default_rng(seed)
+    products = rng.permutation(np.arange(n_rows) % n_products if n_rows >= n_products else n_products)[:n_rows]
+    for part in np.split(products, range(2**17, n_rows, 2**17)):
+        own = np.column_stack([part // 1000, part // 30, part, part * 7919 % 50_021]) * 8 + np.arange(1, 5)
+        common = 8 * np.minimum(_HEAD * rng.pareto(_TAIL, (len(part), 12)), 1e6).astype(np.int64)
+        common[:, :4] = np.where(rng.random(own.shape) < 0.7, own, common[:, :4])
+        words = pc.binary_join_element_wise("w", pa.array(common.ravel()).cast(pa.string()), "")
+        texts = pc.binary_join(pa.ListArray.from_arrays(12 * np.arange(len(part) + 1), words), " ")
+        yield pa.table([part, texts], _SCHEMA.names)

@@ -48,7 +48,7 @@ def _features(model: "FittedModel") -> list[str]:
         return []
     rules = model.table_featurizer.rules
     sizes = ("word", rules.words), ("character", rules.characters)
-    families = [f"{unit} n-grams of {pair[0]} to {pair[1]}" for unit, pair in sizes if pair]
+    families = [f"{unit} n-grams of {' to '.join(map(str, dict.fromkeys(pair[:2])))}" for unit, pair in sizes if pair]
     if rules.shapes:
         families.append("word shapes")
     families += [f"{width:,} dimensions from {name!r}" for name, width in model.table_featurizer.embeddings]

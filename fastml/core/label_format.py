@@ -13,6 +13,7 @@ from fastml.runtime.arrays import Array, offsets_of
 
 _FASTTEXT_PREFIX = "__label__"
 _FASTTEXT_WORD = re.compile(r"(?=\S)(?:__label__)?(\S*)", re.ASCII)  # To fastText, a no-break space is part of a word.
+_PLAIN_WORDS = re.compile(r"(?:__label__(?:[^\W_]|[-.:/]|_(?!_))++(?: ++|\Z))++")
 # The error values of Excel and Google Sheets.
 _SPREADSHEET_ERRORS = {
     "#N/A",
@@ -54,6 +55,13 @@ class LabelFormat(NamedTuple):
         is_plain = self.task != "multilabel" and not self.missing and tuple not in map(type, cells)
         if is_plain and not any(map("".join(cells).__contains__, _MARKUP)):  # type: ignore[arg-type]
             return list(map(str.strip, cells))  # type: ignore[arg-type]
+        if (
+            self.task in (None, "multilabel")
+            and not (self.missing or self.separator or self.classes)
+            and _are_plain_words(cells)
+        ):
+            sets = (tuple(dict.fromkeys(str(cell).replace(_FASTTEXT_PREFIX, "").split())) for cell in cells)
+            return [labels if len(labels) > 1 or self.task else labels[0] for labels in sets]
         markers = {label_key(marker.strip()) for marker in self.missing}
 
         def label(text: str) -> str:
@@ -85,6 +93,11 @@ class LabelFormat(NamedTuple):
         if not self.separator and (array := PRINTED_ARRAY.fullmatch(cell.strip())):
             return tuple(item.strip().strip('"') for item in _ARRAY_ITEM.findall(array[1] or array[2] or ""))
         return tuple(cell.split(self.separator or ","))
+
+
+def _are_plain_words(cells: Sequence[Cell]) -> bool:
+    """Whether all are fastText's labels, in which nothing but the prefixes needs parsing."""
+    return tuple not in map(type, cells) and all(map(_PLAIN_WORDS.fullmatch, cells))  # type: ignore[arg-type]
 
 
 def encode_cells(cells: Sequence[Cell]) -> Labels:

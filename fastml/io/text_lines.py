@@ -7,16 +7,17 @@ from io import BufferedIOBase
 import numpy as np
 import pyarrow as pa
 
-from fastml.io.arrow_arrays import string_array, strings_at
+from fastml.io.arrow_arrays import strings_at
 from fastml.io.byte_scans import count_bytes, drop_bytes
 from fastml.io.column_spec import ColumnSpec, check_no_columns, kept_columns
 from fastml.io.csv.sniffer import looks_like_header
 from fastml.io.line_blocks import Pipe, Source
 from fastml.io.table_batch import DictColumn, TableBatch, TableSchema, row_error
+from fastml.runtime.arrays import offsets_of
 
 # The lookbehind comes second, so that the search can skip ahead to the literal prefix.
-_LABEL = re.compile(r"__label__(?<!\S__label__)\S*", re.ASCII)
-_LINE_START = re.compile(r"\n((?:__label__\S*+[ \t]*+)*+)", re.ASCII)
+_LABEL = re.compile(rb"__label__(?<!\S__label__)\S*")
+_LINE_START = re.compile(rb"\n((?:__label__\S*+[ \t]*+)*+)")
 _UNDERSCORES = int.from_bytes(b"__")
 
 
@@ -29,7 +30,7 @@ class LineReader:
     def batches(self, file: Source) -> Iterator[TableBatch]:
         for block in file.blocks():
             if self._needs_labels or _has_label(block.data):
-                texts, labels = _split_labels(block.data.decode())
+                texts, labels = _split_labels(block.data)
             else:
                 texts, labels = _split_lines(block.data), None
             error = row_error(file, range(block.line, block.line + len(texts)))
@@ -49,15 +50,16 @@ def _split_lines(lines: bytes) -> pa.Array:
     return strings_at(offsets, content[: offsets[-1]])
 
 
-def _split_labels(lines: str) -> tuple[pa.Array, DictColumn]:
+def _split_labels(lines: bytes) -> tuple[pa.Array, DictColumn]:
     """The texts, and each one's `__label__` words as a cell."""
     # Labels nearly always start their line, and then one call separates them all from the texts.
-    parts = _LINE_START.split("\n" + lines[:-1])
-    words, texts = parts[1::2], parts[2::2]
-    if _LABEL.search("\n".join(texts)):
-        words = [" ".join(_LABEL.findall(f"{start} {text}")) for start, text in zip(words, texts, strict=True)]
-        texts = [_LABEL.sub("", text) for text in texts]
-    return string_array(list(map(str.strip, texts))), DictColumn.of(words)
+    parts = _LINE_START.split(b"\n" + lines[:-1])
+    words, texts = parts[1::2], list(map(bytes.strip, parts[2::2]))
+    if _has_label(content := b"".join(texts)):
+        words = [b" ".join(_LABEL.findall(start + b" " + text)) for start, text in zip(words, texts, strict=True)]
+        content = b"".join(texts := [_LABEL.sub(b"", text).strip() for text in texts])
+    offsets = offsets_of(np.fromiter(map(len, texts), np.int64, len(texts)))
+    return strings_at(offsets, content), DictColumn.of(list(map(bytes.decode, words)))
 
 
 def piped_lines(stream: BufferedIOBase, spec: ColumnSpec, encoding: str) -> Iterator[TableBatch]:

@@ -17,12 +17,12 @@ from fastml.training.term_weighting import FeatureWeights, with_dense_scale, wit
 def fold_features(problem: Problem[Any], *, with_final: bool = True) -> list[Remote]:
     """The `FeatureWeights` of each fold, and then those of the final fit."""
     n_fits = problem.folds.n_folds + with_final
-    if problem.weighting is None:
+    if problem.weighting is None and not problem.task.has_shortlists:
         return [FeatureWeights()] * n_fits
     n_distinct = 1 if problem.folds.are_all_final else n_fits
     features = problem.data.feature_weights(problem.task, problem.folds, n_distinct, problem.weighting)
     features = with_min_norms(problem, features)
-    if problem.dense_widths:
+    if problem.weighting and problem.dense_widths:
         sample = problem.sample_rows, problem.data.vocabulary
         features = problem.executor.map(
             with_dense_scale, features, *sample, problem.dense_widths, problem.weighting.encoder_weight

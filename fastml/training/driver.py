@@ -23,7 +23,7 @@ def train(
     """Train on one machine or on a cluster. The rows are freed before calibration, which needs only their margins."""
     with source.ingest(featurizer, task, executor, options) as rows:
         featurizer, resolved = rows.featurizer, task.resolve(rows.stats)
-        data = rows.index(resolved)
+        data = rows.index(resolved, solver.keeps_singletons(resolved))
         solver, resolved = solver.for_data(resolved, data)
         # What depends on the labels is checked now, before the long work.
         validation = rows.validation and read_validation_set(rows.validation, resolved, executor)

@@ -14,7 +14,7 @@ from fastml.training.examples import Examples
 from fastml.training.tasks.base import Task
 
 # A heuristic. In a catalogue with two or three rows a product, the product's number is often the best feature.
-_MAX_ROWS_OF_A_SMALL_CLASS = 5
+MAX_ROWS_OF_A_SMALL_CLASS = 5
 
 
 def without_identifiers(common: FrequentKeys, identifiers: list[Examples], task: Task) -> tuple[FrequentKeys, Array]:
@@ -25,7 +25,7 @@ def without_identifiers(common: FrequentKeys, identifiers: list[Examples], task:
     if not identifiers:
         return common, np.zeros(0, int)
     keys = [
-        rows.indices[task.class_sizes(rows)[entry_rows(rows.indptr)] > _MAX_ROWS_OF_A_SMALL_CLASS]
+        rows.indices[task.class_sizes(rows)[entry_rows(rows.indptr)] > MAX_ROWS_OF_A_SMALL_CLASS]
         for rows in map(task.finalize, identifiers)
     ]
     is_identifier = is_among(common.keys, np.concatenate(keys))

@@ -46,7 +46,7 @@ class Dataset(ShardedRows, Protocol):
     def fold_from_holdout(self, rows: Remote, examples: Examples) -> Folds:
         """A single fold that leaves no training row out, for a validation set that calibrates."""
 
-    def feature_weights(self, task: Task, folds: Folds, n_fits: int, weighting: Weighting) -> list[Remote]:
+    def feature_weights(self, task: Task, folds: Folds, n_fits: int, weighting: Weighting | None) -> list[Remote]:
         """The `FeatureWeights` of the first `n_fits` folds, where the one after the last is the final fit."""
 
     def output_batches(self) -> list[list[slice]]:
@@ -60,7 +60,7 @@ class HashedRows(Protocol):
     stats: TargetStats  # Of the training rows.
     validation: Remote | None  # A list of `Examples`, sampled from the user's validation set.
 
-    def index(self, task: Task) -> Dataset:
+    def index(self, task: Task, keeps_singletons: bool = False) -> Dataset:
         """Choose the vocabulary, and turn keys into columns. The ingested rows are used up."""
 
 

@@ -108,6 +108,8 @@ def _head_state(head: Head) -> dict[str, Any]:
     state = {"classes": head.classes} | _calibration_state(head.calibration)
     if isinstance(head, ShortlistClassHead):
         state["coverage"] = _calibration_state(head.coverage)
+    if isinstance(head, ShortlistMultilabelHead):
+        state["top_label"] = _calibration_state(head.top)
     if head.precision_thresholds:
         state["guards"] = {code: _as_dict(limit) for code, limit in head.precision_thresholds.items()}
     if isinstance(head, MultilabelHead):
@@ -132,8 +134,12 @@ def _restore_label_head(state: State) -> LabelHead:
         if not (len(classes) and FRACTION.allows(state["threshold"])):
             raise ValueError("the labels or their threshold are missing")
         rule = state["threshold"], state.value("may_be_empty", bool)
-        kind = ShortlistMultilabelHead if "tree" in state else MultilabelHead
-        return kind(classes, _restore_calibration(state, 2), *rule, precision_thresholds=limits)
+        if "tree" in state:
+            top = _restore_calibration(State(state.value("top_label", dict)), 2)
+            return ShortlistMultilabelHead(
+                classes, _restore_calibration(state, 2), *rule, top, precision_thresholds=limits
+            )
+        return MultilabelHead(classes, _restore_calibration(state, 2), *rule, precision_thresholds=limits)
     check_two_classes(classes)
     if len(limits) == len(classes):
         raise ValueError("every class has a threshold")

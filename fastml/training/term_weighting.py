@@ -21,6 +21,7 @@ from fastml.features.weighting import inverse_document_frequency, scale_and_norm
 from fastml.runtime.arrays import Array
 from fastml.runtime.threads import parallel_map
 from fastml.training.examples import Examples
+from fastml.training.identifiers import MAX_ROWS_OF_A_SMALL_CLASS
 from fastml.training.linear_weights import Selection
 from fastml.training.tasks.base import Task
 
@@ -37,6 +38,9 @@ _SMALL_SET, _SMALL_SET_FACTOR = 1000, 2 / 3
 # Two regression sets lost 0.008 of R², so they keep the full idf.
 _IDF_POWER_WITH_CHARACTERS = 0.5
 _NGRAM_FACTOR_IN_A_TREE = 0.5  # For word pairs. On tibsid and a catalogue, 1 lost 1.5 to 2.5 points in validation.
+# A tree has no KL factor, and this stands in for it. In validation it gained 1 point over 1 on tibsid, and 5 on a
+# catalogue. Numeric rows often hold an idf already, so they get the power 1.
+_IDF_POWER_IN_A_TREE = 2
 # Of a centred vector, beside the n-grams' 1. With MiniLM, it beat 1 and 2.5 in cross-validation on five of six sets.
 _DENSE_NORM = 1.5
 _MIN_DENSE_SPREAD = 0.1  # Of unit vectors. Texts that are nearly all alike must not magnify the vector of a new one.
@@ -72,6 +76,7 @@ class FeatureWeights(NamedTuple):
     selection: Selection | None = None
     min_norm: float = 0.0  # A row of a lower norm is divided by this instead.
     dense_means: Array | None = None  # Of the vectors that end each row, if there are any.
+    dense_columns: Array | None = None
     has_characters: bool = False
 
     def transform(self, examples: Examples, n_columns: int, n_threads: int, out: Array) -> Csr:
@@ -121,7 +126,7 @@ def with_dense_scale(
     spreads = np.sqrt(np.add.reduceat(vectors.var(axis=0), np.cumsum(widths) - widths))
     weights = features.column_weights.copy()
     weights[columns] = np.repeat(weight * _DENSE_NORM / np.maximum(spreads, _MIN_DENSE_SPREAD), widths)
-    return features._replace(column_weights=weights, dense_means=vectors.mean(axis=0))
+    return features._replace(column_weights=weights, dense_means=vectors.mean(axis=0), dense_columns=columns)
 
 
 def uses_divergence(task: Task) -> bool:
@@ -131,13 +136,17 @@ def uses_divergence(task: Task) -> bool:
 
 def labellings(task: Task) -> Sequence[tuple[Labelling, int]]:
     """The counts that `fit_feature_weights` asks for, in order, each with its number of classes."""
-    return [(_by_stratum, len(task.stratum_sizes))] + [(_by_label, task.n_outputs)] * (
-        task.is_multilabel and uses_divergence(task)
-    )
+    if task.has_shortlists:
+        return [(_by_stratum, 1), (_in_small_classes, 1)]
+    return [(_by_stratum, len(task.stratum_sizes))] + [(_by_label, task.n_outputs)] * task.is_multilabel
 
 
 def _by_stratum(task: Task, shard: Examples, rows: Array) -> tuple[Array, Array]:
     return rows, task.strata(shard)[rows]
+
+
+def _in_small_classes(task: Task, shard: Examples, rows: Array) -> tuple[Array, Array]:
+    return _by_stratum(task, shard, rows[task.class_sizes(shard)[rows] <= MAX_ROWS_OF_A_SMALL_CLASS])
 
 
 def _by_label(task: Task, shard: Examples, rows: Array) -> tuple[Array, Array]:
@@ -151,16 +160,26 @@ def fit_feature_weights(
     n_rows: int,
     task: Task,
     stats: VocabularyStats,
-    weighting: Weighting,
+    weighting: Weighting | None,
 ) -> FeatureWeights:
-    """`count` gives each column's divergence and document frequency among the fold's `n_rows` training rows."""
+    """`count` gives each column's divergence and document frequency among the fold's `n_rows` training rows.
+
+    Numeric rows have no `weighting`, and get only the idf.
+    """
     first, *others = labellings(task)
     divergences, frequencies = count(*first)
     weights = inverse_document_frequency(frequencies, n_rows)
+    if weighting is None:
+        return FeatureWeights((weights * (frequencies > 0)).astype(np.float32))
     has_characters = bool(len(stats.characters) and weighting.char_weight and weighting.ngram_weight)
-    if has_characters and not task.is_regression:
+    if task.has_shortlists:
+        weights **= _IDF_POWER_IN_A_TREE
+    elif has_characters and not task.is_regression:
         weights **= _IDF_POWER_WITH_CHARACTERS
-    weights[frequencies < stats.min_df] = 0
+    is_rare = frequencies < stats.min_df
+    if task.has_shortlists:  # A word of one row may be all that tells a small class from its neighbours.
+        is_rare &= count(*others.pop())[1] == 0
+    weights[is_rare] = 0
     weights[stats.identifiers[frequencies[stats.identifiers] < 2]] = 0
     for other in others:
         frequencies = frequencies.astype(np.float32)

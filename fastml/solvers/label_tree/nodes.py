@@ -7,11 +7,13 @@ different nodes comparable, though each node has seen only its own rows.
 from typing import NamedTuple
 
 import numpy as np
+from numpy import uint64
 
 from fastml.core.losses import SquaredHinge
 from fastml.core.rows import Csr, squared_norms, take_spans
 from fastml.runtime.arrays import Array
-from fastml.runtime.jit import kernel
+from fastml.runtime.jit import ONE, kernel
+from fastml.runtime.simd import trailing_zeros
 from fastml.solvers.dual import DualSolver
 from fastml.solvers.label_tree.clustering import Node
 from fastml.solvers.label_tree.compact_rows import CompactRows
@@ -26,7 +28,8 @@ _MIN_WIDTH = 16  # Narrower tiles would each compile the kernels again.
 
 class NodeParams(NamedTuple):
     C: float
-    n_epochs: int
+    leaf_epochs: int
+    inner_epochs: int
     centroid_weight: float  # A label's weights get this multiple of the mean of its rows, which helps rare labels.
 
 
@@ -72,18 +75,28 @@ def train_node(
     if start:
         solver.tile.values[:], solver.intercepts[:] = start
     norms = np.maximum(squared_norms(csr, 1), 1)
-    for _ in range(params.n_epochs if csr.n_rows else 0):  # A fold may lack all rows of a node.
+    n_epochs = params.inner_epochs if node.children else params.leaf_epochs
+    for _ in range(n_epochs if csr.n_rows else 0):  # A fold may lack all rows of a node.
         solver.epoch(csr, norms, rng.permutation(csr.n_rows))
     if not (node.children or start):
-        _add_centroids(solver, csr, outputs, params.centroid_weight)
+        _add_centroids(csr, outputs, params.centroid_weight, np.zeros(n_children), solver.tile.values)
     return DenseWeights(solver.tile.values, solver.intercepts[:n_children])
 
 
-def _add_centroids(solver: DualSolver, rows: Csr, outputs: MultilabelOutputs, weight: float) -> None:
-    has_label = np.unpackbits(outputs.bits.view(np.uint8).reshape(-1, 8), 1, solver.tile.values.shape[1], "little")
-    shares = has_label * outputs.costs[:, None].astype(np.float32)
-    solver.set_shard(outputs, shares * (weight / np.maximum(shares.sum(axis=0), np.float32(1e-30))))
-    solver.warm_start(rows)
+@kernel
+def _add_centroids(rows: Csr, outputs: MultilabelOutputs, weight: float, totals: Array, values: Array) -> None:
+    """`totals` are zeros, one for each child."""
+    for is_adding in False, True:
+        for i in range(rows.n_rows):
+            bits = uint64(outputs.bits[i]) if outputs.costs[i] > 0 else uint64(0)
+            while bits:
+                k, bits = trailing_zeros(bits), bits & (bits - ONE)
+                if not is_adding:
+                    totals[k] += outputs.costs[i]
+                    continue
+                share = np.float32(weight * outputs.costs[i] / totals[k])
+                for p in range(rows.indptr[i], rows.indptr[i + 1]):
+                    values[rows.indices[p], k] += share * rows.data[p]
 
 
 def train_subtree(node: Node, rows: NodeRows, params: NodeParams, rng: np.random.Generator) -> list[NodeWeights]:

@@ -13,6 +13,7 @@ from fastml.core.labels import entry_rows
 from fastml.runtime.arrays import Array, aligned_zeros, offsets_of, read_only
 from fastml.runtime.jit import ONE, inlined, kernel
 from fastml.runtime.simd import prefetch, range_mask, trailing_zeros
+from fastml.runtime.threads import parallel_map
 from fastml.solvers.label_tree.clustering import MAX_CHILDREN, Node
 from fastml.solvers.label_tree.weights import LEVELS, NodeWeights
 
@@ -33,18 +34,20 @@ class PackedTree(NamedTuple):
     weights: Array  # uint32
 
     @classmethod
-    def of(cls, root: Node, trained: list[NodeWeights], n_columns: int) -> "PackedTree":
-        """`trained` is in preorder."""
+    def of(cls, root: Node, trained: list[NodeWeights], columns: Array, n_columns: int, n_threads: int) -> "PackedTree":
+        """`trained` is in preorder. Its column j becomes `columns[j]`."""
         nodes, sizes = list(root.preorder()), [len(node.codes) for node in trained]
         numbers = {id(node): number for number, node in enumerate(nodes)}
         children = [[-numbers[id(child)] for child in node.children] or node.labels for node in nodes]
         bucket_starts = offsets_of(np.array([n_buckets(size, n_columns) for size in sizes]))
-        weight_starts, weights = (
-            np.zeros(int(bucket_starts[-1]) + 1, uint32),
-            aligned_zeros((sum(sizes) + int(_LANES),), uint32),
-        )
-        for node, first, last in zip(trained, bucket_starts.tolist(), bucket_starts[1:].tolist(), strict=False):
-            _pack(node, weight_starts[first : last + 1], weights)
+        weight_starts, firsts = aligned_zeros((int(bucket_starts[-1]) + 1,), uint32), offsets_of(np.array(sizes))
+        weights = aligned_zeros((sum(sizes) + int(_LANES),), uint32)
+
+        def pack(number: int) -> None:
+            ends = weight_starts[bucket_starts[number] + 1 : bucket_starts[number + 1] + 1]
+            _pack(trained[number], columns, firsts[number], ends, weights)
+
+        parallel_map(pack, range(len(trained)), n_threads)
         edges = offsets_of(np.array(list(map(len, children)))), np.concatenate(children).astype(np.int32)
         return cls(*edges, np.concatenate([node.intercepts for node in trained]), bucket_starts, weight_starts, weights)
 
@@ -99,20 +102,17 @@ def n_buckets(n_weights: int, n_columns: int) -> int:
 
 
 @kernel
-def _pack(node: NodeWeights, starts: Array, out: Array) -> None:
-    """A counting sort. `starts` holds where the node's weights start, followed by zeros."""
-    mask, shift = uint32(len(starts) - 2), uint32(trailing_zeros(uint64(len(starts) - 1)))
-    for column in node.columns:
-        starts[(column & mask) + 1] += 1
-    total = starts[0]
-    for bucket in range(1, len(starts)):
-        starts[bucket], total = total, uint32(total + starts[bucket])
+def _pack(node: NodeWeights, columns: Array, first: uint64, ends: Array, out: Array) -> None:
+    """A counting sort into `out[first:]`. It fills `ends`, which are zeros, with the ends of the buckets."""
+    mask, shift = uint32(len(ends) - 1), uint32(trailing_zeros(uint64(len(ends))))
+    for j in node.columns:
+        ends[columns[j] & mask] += 1
+    for bucket in range(len(ends)):
+        ends[bucket], first = first, first + uint64(ends[bucket])
     for p in range(uint64(len(node.columns))):
-        cursor = (node.columns[p] & mask) + 1
-        out[starts[cursor]] = (
-            node.columns[p] >> shift << _COLUMN_SHIFT | node.children[p] << _CHILD_SHIFT | node.codes[p]
-        )
-        starts[cursor] += 1
+        column = columns[node.columns[p]]
+        out[ends[column & mask]] = column >> shift << _COLUMN_SHIFT | node.children[p] << _CHILD_SHIFT | node.codes[p]
+        ends[column & mask] += 1
 
 
 @kernel
@@ -130,7 +130,9 @@ def add_margins(tree: PackedTree, node: int, columns: Array, values: Array, marg
     for column in columns:
         prefetch(tree.weight_starts, first + (column & mask))
     for column in columns:
-        prefetch(tree.weights, tree.weight_starts[first + (column & mask)])
+        start = uint64(tree.weight_starts[first + (column & mask)])
+        prefetch(tree.weights, start)
+        prefetch(tree.weights, start + _LANES - ONE)  # The lanes span two cache lines.
     for p in range(uint64(len(columns))):
         bucket, lowest = first + (columns[p] & mask), columns[p] >> shift << _COLUMN_SHIFT
         stop = uint64(tree.weight_starts[bucket + ONE])

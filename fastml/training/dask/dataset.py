@@ -42,6 +42,7 @@ class DaskDataset:
         task: Task,
         executor: Executor,
         budget: Budget,
+        keeps_singletons: bool,
     ) -> None:
         self._executor, self._groups = executor, output_groups(task.n_outputs)
         self.n_rows, self.n_entries = int(task.stratum_sizes.sum()), n_entries
@@ -50,7 +51,9 @@ class DaskDataset:
         min_df, self._task = featurizer.min_df(n_entries, self.n_rows), executor.broadcast(task)
         # Both the model and the dense weights of one group of outputs must fit.
         size = min(max_columns(task.n_outputs, budget.model), budget.model // (4 * padded_width(self._groups[-1])))
-        common = common_keys(executor, partitions, n_entries, min_df, size, featurizer.unigram_boost)
+        common = common_keys(
+            executor, partitions, n_entries, 1 if keeps_singletons else min_df, size, featurizer.unigram_boost
+        )
         found = executor.items(
             executor.submit(_vocabulary, common, min_df, featurizer.marks_characters, self._task, *identifiers), 3
         )
@@ -91,7 +94,7 @@ class DaskDataset:
     def fold_from_holdout(self, rows: Remote, examples: Examples) -> Folds:
         return Folds.single(examples.between(0, 0))  # No solver here has a use for its rows.
 
-    def feature_weights(self, task: Task, folds: Folds, n_fits: int, weighting: Weighting) -> list[Remote]:
+    def feature_weights(self, task: Task, folds: Folds, n_fits: int, weighting: Weighting | None) -> list[Remote]:
         executor, size = self._executor, self.n_columns + 1
         shared, step = list(map(executor.broadcast, (task, folds))), max(MAX_MESSAGE_BYTES // (4 * self.n_columns), 1)
 
@@ -156,6 +159,8 @@ def _add_terms(earlier: tuple[Array, int] | None, counts: PartialSum, first: int
     return totals, int(counts.extras[-1])
 
 
-def _weights(task: Task, stats: VocabularyStats, weighting: Weighting, *terms: tuple[Array, int]) -> FeatureWeights:
+def _weights(
+    task: Task, stats: VocabularyStats, weighting: Weighting | None, *terms: tuple[Array, int]
+) -> FeatureWeights:
     waiting = iter(terms)
     return fit_feature_weights(lambda *_: divergences_from(next(waiting)[0]), terms[0][1], task, stats, weighting)

@@ -92,9 +92,9 @@ class _DaskRows:
     executor: DaskExecutor
     options: Options
 
-    def index(self, task: Task) -> DaskDataset:
+    def index(self, task: Task, keeps_singletons: bool = False) -> DaskDataset:
         rows = self.partitions, self.identifiers, self.n_entries
-        dataset = DaskDataset(*rows, self.featurizer, task, self.executor, self.options.budget)
+        dataset = DaskDataset(*rows, self.featurizer, task, self.executor, self.options.budget, keeps_singletons)
         self.partitions.clear()  # The workers free each once it has been indexed.
         return dataset
 

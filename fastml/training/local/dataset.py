@@ -40,14 +40,20 @@ class LocalDataset:
 
     @classmethod
     def index(
-        cls, writer: ShardWriter, identifiers: list[Examples], featurizer: Featurizer, task: Task, options: Options
+        cls,
+        writer: ShardWriter,
+        identifiers: list[Examples],
+        featurizer: Featurizer,
+        task: Task,
+        options: Options,
+        keeps_singletons: bool,
     ) -> "LocalDataset":
         """The vocabulary is as large as both the solver's memory and the model's size allow."""
         budget, n_outputs, min_df = options.budget, task.n_outputs, featurizer.min_df(writer.n_entries, writer.n_rows)
         column_bytes = _COLUMN_BYTES + 4 * sum(map(padded_width, output_groups(n_outputs)[-2:]))
         n_affordable = _solver_bytes(budget, footprint(writer.n_entries, writer.n_rows), n_outputs) // column_bytes
         max_features = min(n_affordable, max_columns(n_outputs, budget.model))
-        common = writer.most_frequent_keys(min_df, max_features, featurizer.unigram_boost)
+        common = writer.most_frequent_keys(1 if keeps_singletons else min_df, max_features, featurizer.unigram_boost)
         common, columns = without_identifiers(common, identifiers, task)
         keys, stats = (
             common.keys,
@@ -115,7 +121,9 @@ class LocalDataset:
         masks = None if self.shards.is_on_disk else folds.left_out.masks(self.shards.stored[0])
         return folds.training_rows if masks is None else lambda _, fold: rows_outside(masks, fold)
 
-    def feature_weights(self, task: Task, folds: Folds, n_fits: int, weighting: Weighting) -> list[FeatureWeights]:
+    def feature_weights(
+        self, task: Task, folds: Folds, n_fits: int, weighting: Weighting | None
+    ) -> list[FeatureWeights]:
         shards, n_at_once = self.shards, min(n_fits, self.concurrency(_COUNTING_BYTES * self.n_columns))
         rows_of = self.training_rows(folds)
 

@@ -106,8 +106,8 @@ class _LocalRows:
     identifiers: list[Examples]
     options: Options
 
-    def index(self, task: Task) -> LocalDataset:
-        return LocalDataset.index(self.writer, self.identifiers, self.featurizer, task, self.options)
+    def index(self, task: Task, keeps_singletons: bool = False) -> LocalDataset:
+        return LocalDataset.index(self.writer, self.identifiers, self.featurizer, task, self.options, keeps_singletons)
 
 
 def _array_reader(

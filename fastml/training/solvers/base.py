@@ -97,6 +97,10 @@ class Solver(ABC):
     def supports_weights(self) -> bool:
         return True
 
+    def keeps_singletons(self, task: Task) -> bool:
+        """Whether even a large set's keys of one row get columns. Its scorer must then drop those without a weight."""
+        return False
+
     def for_data(self, task: Task, data: Dataset) -> tuple["Solver", Task]:
         """The solver that will fit these rows, and the task as that one sees it."""
         if (n_labels := task.n_outputs) > self.max_labels:

@@ -14,7 +14,7 @@ import numpy as np
 from fastml.core.labels import entry_rows
 from fastml.core.rows import row_blocks
 from fastml.features.vocabulary import Vocabulary
-from fastml.runtime.arrays import Array
+from fastml.runtime.arrays import Array, aligned_empty
 from fastml.runtime.executor import WIDE_FAN_IN, Remote, chained
 from fastml.runtime.threads import parallel_map
 from fastml.solvers.label_tree import clustering
@@ -39,8 +39,8 @@ from fastml.training.tree_scorer import TreeScorer
 MIN_LABELS = 2000
 _MAX_DENSITY = 0.05  # A heuristic. Denser numeric rows need the standardisation of the flat solver.
 # Chosen on validation splits of a product catalogue, and of tibsid. As for flat models, label sets want a lower C.
-_FOR_CLASSES, _FOR_LABEL_SETS = NodeParams(4.0, 5, 1.0), NodeParams(2.0, 3, 2.0)
-_MANY_ENTRIES, _FEW_EPOCHS = 2**24, 3
+_FOR_CLASSES, _FOR_LABEL_SETS = NodeParams(4.0, 5, 5, 1.0), NodeParams(2.0, 3, 2, 2.0)
+_MANY_ENTRIES = 2**24  # Beyond, classes get the fewer epochs of label sets. That lost a point on the catalogue.
 _C_FACTORS = 0.03, 0.1, 0.3, 1, 3, 10
 _MIN_CENTROID_ENTRIES, _CENTROID_ENTRY_BYTES = 16, 32  # They are copied as they are added up and clustered.
 _SMALL_FOLD = 0.05  # If a fold lacks a smaller share of the rows, its clusters serve the final fit too.
@@ -51,6 +51,9 @@ _ENTRIES_TO_SEARCH = 2**14
 class LabelTree(Solver):
     C: float = 1.0
 
+    def keeps_singletons(self, task: Task) -> bool:
+        return True
+
     def for_data(self, task: Task, data: Dataset) -> tuple[Solver, Task]:
         return self, shortlisted(task)
 
@@ -59,8 +62,9 @@ class LabelTree(Solver):
 
     def plan(self, problem: Problem[Any]) -> FitPlan:
         params = _FOR_LABEL_SETS if problem.task.is_multilabel else _FOR_CLASSES
-        n_epochs = _FEW_EPOCHS if problem.data.n_entries > _MANY_ENTRIES else params.n_epochs
-        params, n_labels = params._replace(C=params.C * self._strength(), n_epochs=n_epochs), len(problem.task.classes)
+        if problem.data.n_entries > _MANY_ENTRIES:
+            params = params._replace(leaf_epochs=_FOR_LABEL_SETS.leaf_epochs, inner_epochs=_FOR_LABEL_SETS.inner_epochs)
+        params, n_labels = params._replace(C=params.C * self._strength()), len(problem.task.classes)
         shared = list(map(problem.executor.broadcast, (problem.task, problem.folds)))
         n_fits = 1 if problem.folds.are_all_final else problem.folds.n_folds + 1
         fit = partial(_fit, params, shared)
@@ -94,6 +98,9 @@ class FlatOrTree(Solver):
     tree: LabelTree
     needs_sparse_rows: bool = False
 
+    def keeps_singletons(self, task: Task) -> bool:
+        return len(task.classes) >= MIN_LABELS
+
     def for_data(self, task: Task, data: Dataset) -> tuple[Solver, Task]:
         is_dense = self.needs_sparse_rows and data.n_entries > _MAX_DENSITY * data.n_rows * data.n_columns
         n_most = self.flat.max_labels if is_dense else MIN_LABELS - 1
@@ -117,19 +124,13 @@ class _FoldRows(NamedTuple):
     features: FeatureWeights
     n_columns: int
 
-    @classmethod
-    def of(cls, task: Task, folds: Folds, fold: int, features: FeatureWeights, n_columns: int) -> "_FoldRows":
-        return cls(task, folds, fold, _normalizing(features, n_columns), n_columns)
-
-    def taken(self, shard: Examples, columns: Array | None, rows: Array) -> Examples:
-        """A weighted copy of some rows, with the vocabulary's columns."""
-        part = shard.take(rows)
-        part = part if columns is None else part._replace(indices=columns.astype(np.uint32)[part.indices])
-        self.features.transform(part, self.n_columns, 1, out=part.data)
-        return part
+    def weighted(self, copy: Examples, n_threads: int = 1) -> Examples:
+        """In place."""
+        self.features.transform(copy, self.n_columns, n_threads, out=copy.data)
+        return copy
 
     def below(self, shard: Examples, columns: Array | None, nodes: list[Node]) -> list[Examples]:
-        """For each node, the training rows that have one of its labels. All rows go to the root."""
+        """For each node, a copy of the training rows that have one of its labels. All rows go to the root."""
         shard, n_labels = shard.between(0, shard.n_rows), len(self.task.classes)
         rows, is_trained = self.folds.training_rows(shard, self.fold), np.zeros(shard.n_rows, bool)
         is_trained[rows], owners, parts = True, entry_rows(shard.target_offsets()), []
@@ -137,23 +138,32 @@ class _FoldRows(NamedTuple):
             is_below, is_member = np.zeros(n_labels, bool), np.full(shard.n_rows, len(node.labels) == n_labels)
             is_below[node.labels] = True
             is_member[owners[is_below[shard.targets]]] = True
-            parts.append(self.taken(shard, columns, np.flatnonzero(is_member & is_trained)))
+            parts.append(_taken(shard, columns, np.flatnonzero(is_member & is_trained)))
         return parts
 
     def for_node(self, node: Node, part: Examples) -> NodeRows:
         positions = np.full(len(self.task.classes), -1)
         positions[node.labels] = np.arange(len(node.labels))
-        rows = CompactRows.of(part.rows(self.n_columns))
+        rows = CompactRows.of(
+            self.features.transform(part, self.n_columns, 1, out=aligned_empty(len(part.data), np.float32))
+        )
         return NodeRows(rows, part.target_offsets(), positions[part.targets], self.task.costs(part))
 
 
-def _normalizing(features: FeatureWeights, n_columns: int) -> FeatureWeights:
-    """Numeric rows are L2-normalised too, over the columns that the model keeps."""
-    if features.column_weights is not None:
-        return features
-    weights = np.zeros(n_columns, np.float32)
-    weights[features.selection.columns if features.selection else slice(None)] = 1
-    return features._replace(column_weights=weights)
+def _taken(shard: Examples, columns: Array | None, rows: Array) -> Examples:
+    """A copy, with the vocabulary's columns."""
+    part = shard.take(rows)
+    return part if columns is None else part._replace(indices=columns.astype(np.uint32)[part.indices])
+
+
+def _kept_columns(features: FeatureWeights) -> tuple[Array, Array]:
+    """The columns that the model keeps, and each column's number among them. The others have no weight, and get 0."""
+    assert features.column_weights is not None
+    is_kept = features.column_weights != 0
+    is_kept[0] |= not is_kept.any()
+    if features.dense_columns is not None:
+        is_kept[features.dense_columns] = True
+    return np.flatnonzero(is_kept), ((is_kept.cumsum() - 1) * is_kept).astype(np.uint32)
 
 
 class _TreeFit(NamedTuple):
@@ -182,7 +192,7 @@ def _fit(params: NodeParams, shared: list[Remote], job: Job, init: _TreeFit | No
     data, task, folds, _, executor, options = job.problem[:6]
     if init and folds.are_all_final:
         return init
-    rows = executor.submit(_FoldRows.of, *shared, job.fold, job.features, data.n_columns)
+    rows = executor.submit(_FoldRows, *shared, job.fold, job.features, data.n_columns)
     is_alike = init and len(folds.places) < _SMALL_FOLD * data.n_rows
     root = init.root if init and is_alike else _clustered(job.problem, rows)
     max_weights, row_bytes = (
@@ -224,7 +234,11 @@ def _fit(params: NodeParams, shared: list[Remote], job: Job, init: _TreeFit | No
     nodes = executor.reduce(chained, [trained.pop(number) for number in range(len(tasks))], fan_in=WIDE_FAN_IN)
     importances = executor.submit(_importances, nodes, data.n_columns) if options.max_size else None
     return _TreeFit(
-        job, rows, root, executor.submit(_packed, executor.broadcast(root), nodes, rows, max_weights), importances
+        job,
+        rows,
+        root,
+        executor.submit(_packed, executor.broadcast(root), nodes, rows, max_weights, executor.n_threads),
+        importances,
     )
 
 
@@ -246,7 +260,7 @@ def _clustered(problem: Problem[Any], rows: Remote) -> Node:
 def _centroids(
     shard: Examples, number: int, columns: Array | None, rows: _FoldRows, max_entries: int, n_threads: int
 ) -> Centroids:
-    [part] = rows.below(shard, columns, [Node(np.arange(len(rows.task.classes)))])
+    part = rows.weighted(rows.below(shard, columns, [Node(np.arange(len(rows.task.classes)))])[0], n_threads)
     return Centroids.of(part.rows(rows.n_columns), part.target_offsets(), part.targets, max_entries, n_threads)
 
 
@@ -299,33 +313,26 @@ def _importances(nodes: list[NodeWeights], n_columns: int) -> Array:
     return total
 
 
-def _packed(root: Node, nodes: list[NodeWeights], rows: _FoldRows, max_weights: int) -> PackedTree:
-    if (selection := rows.features.selection) is None:
-        return PackedTree.of(root, pruned(nodes, max_weights), rows.n_columns)
-    nodes = pruned(nodes, min(max_weights, selection.n_entries or 0))
-    renumbered = [
-        node._replace(columns=selection.columns.searchsorted(node.columns).astype(np.uint32)) for node in nodes
-    ]
-    return PackedTree.of(root, renumbered, len(selection.columns))
+def _packed(root: Node, nodes: list[NodeWeights], rows: _FoldRows, max_weights: int, n_threads: int) -> PackedTree:
+    if selection := rows.features.selection:
+        max_weights = min(max_weights, selection.n_entries or 0)
+    kept, numbers = _kept_columns(rows.features)
+    return PackedTree.of(root, pruned(nodes, max_weights), numbers, len(kept), n_threads)
 
 
 def _rows_at(shard: Examples, number: int, columns: Array | None, rows: _FoldRows, places: Array) -> list[Examples]:
-    return [rows.taken(shard.between(0, shard.n_rows), columns, rows_in_shard(places, number))]
+    return [rows.weighted(_taken(shard.between(0, shard.n_rows), columns, rows_in_shard(places, number)))]
 
 
 def _search(tree: PackedTree, parts: list[Examples], rows: _FoldRows, n_threads: int) -> Array:
     validation, n_listed = concatenate(list(parts)), min(tree.n_labels, MAX_LISTED)
-    if selection := rows.features.selection:  # Other columns have become 0, so any number serves them.
-        indices = selection.columns.searchsorted(validation.indices).clip(max=len(selection.columns) - 1)
-        validation = validation._replace(indices=indices.astype(np.uint32))
-    csr = validation.rows(rows.n_columns)
+    csr = validation._replace(indices=_kept_columns(rows.features)[1][validation.indices]).rows(rows.n_columns)
     blocks = (csr.between(block.start, block.stop) for block in row_blocks(csr, _ENTRIES_TO_SEARCH))
     return np.vstack(parallel_map(partial(shortlists, tree, n_listed=n_listed), list(blocks), n_threads))
 
 
 def _scorer(vocabulary: Vocabulary, features: FeatureWeights, tree: PackedTree) -> TreeScorer:
-    weights = _normalizing(features, len(vocabulary)).column_weights
-    assert weights is not None
-    if selection := features.selection:
-        vocabulary, weights = Vocabulary(vocabulary.keys[selection.columns]), weights[selection.columns]
-    return TreeScorer(vocabulary, tree, weights, features.min_norm, features.dense_means)
+    assert features.column_weights is not None
+    kept, _ = _kept_columns(features)
+    weighting = features.column_weights[kept], features.min_norm, features.dense_means
+    return TreeScorer(Vocabulary(vocabulary.keys[kept]), tree, *weighting)

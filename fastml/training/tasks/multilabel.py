@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy import uint64
@@ -75,6 +75,9 @@ class MultilabelHead(LabelHead):
         return (np.arange(self.n_outputs) == code).astype(np.float64)
 
 
+HeadT = TypeVar("HeadT", bound=MultilabelHead)
+
+
 class MultilabelTask(Task):
     """`names` starts with the `n_labels` that occur in training. `recoding` maps the ingested codes into `names`."""
 
@@ -103,7 +106,7 @@ class MultilabelTask(Task):
 
     def class_sizes(self, examples: Examples) -> Array:
         sizes = super().class_sizes(examples).astype(float)
-        np.minimum.at(sizes, entry_rows(examples.target_offsets()), self.label_counts[examples.targets])
+        np.minimum.at(sizes, entry_rows(examples.target_offsets()), self.label_counts[examples.targets[:]])
         return sizes
 
     def outputs(self, examples: Examples, costs: Array, group: slice) -> MultilabelOutputs:
@@ -112,17 +115,19 @@ class MultilabelTask(Task):
         return MultilabelOutputs(bits, costs, n_outputs)
 
     def calibrate(self, margins: Array, examples: Examples, prior: CalibrationPrior) -> MultilabelHead:
-        return self._calibrated(margins, self._is_true(np.arange(self.n_outputs), examples), examples, prior)
-
-    def _calibrated(self, margins: Array, y: Array, examples: Examples, prior: CalibrationPrior) -> MultilabelHead:
-        head = MultilabelHead(self.classes, prior.default(2), 0.5, may_be_empty=0 in self._stats.set_sizes)
-        if not examples.n_rows:
-            return head
-        prior = prior._replace(knots=tuple(sorted([*prior.knots, *np.multiply(prior.knots[0], _EXTRA_KNOTS)])))
-        head = replace(head, calibration=_calibrate_binned(margins, y, weights := examples.weights, prior))
-        return replace(
-            head, threshold=_best_threshold(head, head.probabilities(margins), y, weights, _n_true(examples))
+        y = self._is_true(np.arange(self.n_outputs), examples)
+        calibration = calibrate_binned(margins, y, examples.weights, prior)
+        return self._with_threshold(
+            MultilabelHead(self.classes, calibration, 0.5, self._may_be_empty), margins, y, examples
         )
+
+    @property
+    def _may_be_empty(self) -> bool:
+        return 0 in self._stats.set_sizes
+
+    def _with_threshold(self, head: HeadT, margins: Array, y: Array, examples: Examples) -> HeadT:
+        """`y` says which of the head's candidates are true."""
+        return replace(head, threshold=_best_threshold(head, margins, y, examples)) if examples.n_rows else head
 
     def evaluate(self, head: MultilabelHead, margins: Array, examples: Examples) -> MultilabelScores:
         codes, probabilities, is_predicted = head.candidates(margins)
@@ -184,8 +189,11 @@ def _set_bits(offsets: Array, codes: Array, first: int, n_outputs: int, out: Arr
         out[i] = bits
 
 
-def _calibrate_binned(margins: Array, y: Array, weights: Array, prior: CalibrationPrior) -> Calibration:
+def calibrate_binned(margins: Array, y: Array, weights: Array, prior: CalibrationPrior) -> Calibration:
     """Every pair of a row and a label is one binary example. There are millions, so they are binned by margin."""
+    if not y.size:
+        return prior.default(2)
+    prior = prior._replace(knots=tuple(sorted([*prior.knots, *np.multiply(prior.knots[0], _EXTRA_KNOTS)])))
     bins = np.clip(np.rint(margins * _BINS_IN_A_UNIT), -_MAX_BIN, _MAX_BIN).astype(np.intp) + _MAX_BIN
     masses = np.bincount((2 * bins + y).ravel(), np.repeat(weights, y.shape[1]))
     filled = np.flatnonzero(masses)
@@ -194,9 +202,10 @@ def _calibrate_binned(margins: Array, y: Array, weights: Array, prior: Calibrati
     return calibrate((bins[:, None] - _MAX_BIN) / _BINS_IN_A_UNIT, targets, masses[filled], prior)
 
 
-def _best_threshold(head: MultilabelHead, probabilities: Array, y: Array, weights: Array, n_true: float) -> float:
+def _best_threshold(head: MultilabelHead, margins: Array, y: Array, examples: Examples) -> float:
     """The threshold with the best micro-F1, after smoothing the curve so that the choice does not follow noise."""
-    is_forced = replace(head, threshold=np.inf).is_predicted(probabilities)
+    _, probabilities, is_forced = replace(head, threshold=np.inf).candidates(margins)
+    weights, n_true = examples.weights, _n_true(examples)
     rows, labels = np.nonzero(is_forced | (probabilities >= _THRESHOLDS[0]))
     n_passed = np.searchsorted(_THRESHOLDS, np.where(is_forced[rows, labels], 1, probabilities[rows, labels]), "right")
     n_hits, n_predicted = (

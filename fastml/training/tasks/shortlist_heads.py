@@ -94,10 +94,17 @@ class ShortlistClassHead(ShortlistHead, ClassHead):
         return self.top_k(margins, None).codes if self.precision_thresholds else margins["code"][:, 0]
 
 
+@dataclass(frozen=True)
 class ShortlistMultilabelHead(ShortlistHead, MultilabelHead):
+    """A row's best label is right more often than its margin alone says, so it has a calibration of its own."""
+
+    top: Calibration
+
     def _probabilities(self, margins: Array) -> tuple[Array, Array]:
-        is_reached = margins["margin"] > MIN_MARGIN
-        return MultilabelHead.probabilities(self, margins["margin"]) * is_reached, np.zeros((len(margins), 1))
+        scores = margins["margin"]
+        listed = MultilabelHead.probabilities(self, scores) * (scores > MIN_MARGIN)
+        listed[:, 0] = np.maximum(self.top.probabilities(scores[:, :1])[:, 1], listed[:, 1:].max(axis=1, initial=0))
+        return listed, np.zeros((len(margins), 1))
 
     def _is_predicted(self, probabilities: Array, thresholds: Array) -> Array:
         is_predicted = probabilities >= self.threshold

@@ -12,7 +12,7 @@ from fastml.training.calibration import CalibrationPrior, calibrate
 from fastml.training.examples import Examples
 from fastml.training.tasks.base import MIN_CALIBRATION_ROWS, Task
 from fastml.training.tasks.classification import ClassificationTask
-from fastml.training.tasks.multilabel import MultilabelTask
+from fastml.training.tasks.multilabel import MultilabelTask, calibrate_binned
 from fastml.training.tasks.shortlist_heads import ShortlistClassHead, ShortlistMultilabelHead
 
 _VALIDATION_ROWS = 3000  # These measure accuracy to about one point, and each costs a search.
@@ -44,9 +44,12 @@ class ShortlistTask(Task):
 class ShortlistClassification(ShortlistTask, ClassificationTask):
     metrics = "accuracy", "macro_f1"
 
+    def class_sizes(self, examples: Examples) -> Array:
+        return self.label_counts[examples.targets[:]]
+
     def can_validate(self, examples: Examples) -> Array:
         """A fold cannot know the class of which it has left out the only row, and the final model does."""
-        return self.label_counts[examples.targets] > 1
+        return self.class_sizes(examples) > 1
 
     def calibrate(self, margins: Array, examples: Examples, prior: CalibrationPrior) -> ShortlistClassHead:
         costs, is_true = self.costs(examples), margins["code"] == examples.targets[:, None]
@@ -67,8 +70,12 @@ class ShortlistMultilabel(ShortlistTask, MultilabelTask):
     metrics = "micro_f1", "macro_f1", "accuracy"
 
     def calibrate(self, margins: Array, examples: Examples, prior: CalibrationPrior) -> ShortlistMultilabelHead:
-        head = self._calibrated(margins["margin"], self._is_true(margins["code"], examples), examples, prior)
-        return ShortlistMultilabelHead(self.classes, head.calibration, head.threshold, head.may_be_empty)
+        scores, y = margins["margin"], self._is_true(margins["code"], examples)
+        top, others = (
+            calibrate_binned(scores[:, at], y[:, at], examples.weights, prior) for at in (slice(1), slice(1, None))
+        )
+        head = ShortlistMultilabelHead(self.classes, others, 0.5, self._may_be_empty, top)
+        return self._with_threshold(head, margins, y, examples)
 
 
 def shortlisted(task: Task) -> ShortlistTask:
