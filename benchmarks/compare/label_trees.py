@@ -90,7 +90,8 @@ def _omikuji(rows: csr_matrix, codes: list[list[int]], queries: csr_matrix, fold
     (file := folder.with_suffix(".txt")).write_text("".join([header, *lines]))
     training, model = timed_once(lambda: omikuji.Model.train_on_data(str(file), n_threads=THREADS))
     model.save(str(folder))
-    model.densify_weights(0.05, THREADS)  # As its own command does before it predicts.
+    model.densify_weights(n_threads=THREADS)  # As its own command does before it predicts.
+    model.init_prediction_thread_pool(THREADS)
     inputs = list(map(pairs, queries))
     with ThreadPoolExecutor(THREADS) as pool:
         predicting, top = timed_once(lambda: list(pool.map(lambda row: model.predict(row, top_k=_K), inputs)))

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Collection
 from decimal import Decimal
+from itertools import compress, count, repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -50,13 +51,24 @@ class LabelEncoder:
 
     def encode(self, names: Collection[Any]) -> Array:
         """The code of each name. An unseen name gets the next code."""
-        code_of, known = self._code_of, self._names
-        for name in dict.fromkeys(names):  # Only the distinct names pass through a Python loop.
-            if name not in code_of:
-                code_of[name] = self._code_of_key.setdefault(self._key(name), len(known)) if self._key else len(known)
-                if code_of[name] == len(known):
-                    known.append(name)
-        return np.fromiter(map(code_of.__getitem__, names), np.int32, len(names))
+        if not self._code_of:
+            self._add(names)
+        codes = np.fromiter(map(self._code_of.get, names, repeat(-1)), np.int32, len(names))
+        if (is_new := codes < 0).any():  # Among a million labels, each look-up is a cache miss, so none is repeated.
+            self._add(new := list(compress(names, is_new.tolist())))
+            codes[is_new] = np.fromiter(map(self._code_of.__getitem__, new), np.int32, len(new))
+        return codes
+
+    def _add(self, new: Collection[Any]) -> None:
+        code_of, known, distinct = self._code_of, self._names, dict.fromkeys(new)
+        if self._key is None:
+            code_of.update(zip(distinct, count(len(known))))
+            known.extend(distinct)
+            return
+        for name in distinct:
+            code_of[name] = code = self._code_of_key.setdefault(self._key(name), len(known))
+            if code == len(known):
+                known.append(name)
 
 
 class Labels(NamedTuple):

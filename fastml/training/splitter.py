@@ -75,14 +75,15 @@ def make_folds(
     is_new = np.arange(len(rows)) < len(new)
     kept = keeping_every_class(sample, rows, 1 << fold_ids, is_new, parts.n_folds)
     kept = kept[np.argsort(sample.places[rows[kept]], kind="stable")]
+    if task.has_shortlists and not task.is_multilabel:  # Classes are no strata here, and one of a single row must stay.
+        kept = kept[task.class_sizes(data.rows_at(sample.places[rows[kept]])) > 1]
     rows, is_new, fold_ids = rows[kept], is_new[kept], np.unique(fold_ids[kept], return_inverse=True)[1]
 
     recurs = (np.bincount(clusters.numbers, parts.as_recurring < parts.n_parts) > 0)[clusters.numbers]
     weights, as_they_come = _weights(sample, sets, recurs, rows, is_new, parts.n_folds / parts.n_parts)
     examples = data.rows_at(places := sample.places[rows])._replace(weights=weights)
     left_out = reserved.plus(sample.take(rows), 1 << fold_ids, is_new)
-    folds, is_kept = Folds(examples, fold_ids, places, is_new, as_they_come, left_out), task.can_validate(examples)
-    return folds if is_kept.all() else folds.validating_on(is_kept)
+    return Folds(examples, fold_ids, places, is_new, as_they_come, left_out)
 
 
 class _Partition(NamedTuple):

@@ -10,7 +10,7 @@ import numpy as np
 from numpy import uint64
 
 from fastml.core.losses import SquaredHinge
-from fastml.core.rows import Csr, squared_norms, take_spans
+from fastml.core.rows import Csr, take_spans
 from fastml.runtime.arrays import Array
 from fastml.runtime.jit import ONE, kernel
 from fastml.runtime.simd import trailing_zeros
@@ -40,11 +40,14 @@ class NodeRows(NamedTuple):
     offsets: Array
     positions: Array
     costs: Array
+    norms: Array  # Squared.
 
     def take(self, members: Array, first: int) -> "NodeRows":
         """For the child whose labels start at the position `first`."""
         offsets, positions = take_spans(self.offsets, members, self.positions)
-        return NodeRows(self.compact.take(members), offsets, positions - first, self.costs[members])
+        return NodeRows(
+            self.compact.take(members), offsets, positions - first, self.costs[members], self.norms[members]
+        )
 
     def child_bits(self, node: Node) -> Array:
         """For each row, bit k says whether it has a label below child k."""
@@ -74,10 +77,10 @@ def train_node(
     solver.outputs, solver.intercepts[:] = outputs, _INITIAL_INTERCEPT
     if start:
         solver.tile.values[:], solver.intercepts[:] = start
-    norms = np.maximum(squared_norms(csr, 1), 1)
-    n_epochs = params.inner_epochs if node.children else params.leaf_epochs
-    for _ in range(n_epochs if csr.n_rows else 0):  # A fold may lack all rows of a node.
-        solver.epoch(csr, norms, rng.permutation(csr.n_rows))
+    if csr.n_rows:  # A fold may lack all rows of a node.
+        n_epochs = params.inner_epochs if node.children else params.leaf_epochs
+        order = rng.permuted(np.tile(np.arange(csr.n_rows), (n_epochs, 1)), axis=1)
+        solver.epoch(csr, rows.norms, order.ravel())
     if not (node.children or start):
         _add_centroids(csr, outputs, params.centroid_weight, np.zeros(n_children), solver.tile.values)
     return DenseWeights(solver.tile.values, solver.intercepts[:n_children])

@@ -96,7 +96,7 @@ class LocalDataset:
 
     @property
     def max_gathered_bytes(self) -> float:
-        return min(self.budget.total / 4, _LARGE_BATCH_BYTES)
+        return self.budget.total / (4 if self.shards.is_on_disk else 2)
 
     def reduce_shards(self, function: Callable[..., Any], state: Any, *shared: Any) -> Any:
         for number, shard in enumerate(self.shards.stored):

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastml.core.labels import entry_rows
-from fastml.core.rows import row_blocks
+from fastml.core.rows import row_blocks, squared_norms
 from fastml.features.vocabulary import Vocabulary
 from fastml.runtime.arrays import Array, aligned_empty
 from fastml.runtime.executor import WIDE_FAN_IN, Remote, chained
@@ -147,7 +147,13 @@ class _FoldRows(NamedTuple):
         rows = CompactRows.of(
             self.features.transform(part, self.n_columns, 1, out=aligned_empty(len(part.data), np.float32))
         )
-        return NodeRows(rows, part.target_offsets(), positions[part.targets], self.task.costs(part))
+        return NodeRows(
+            rows,
+            part.target_offsets(),
+            positions[part.targets],
+            self.task.costs(part),
+            np.maximum(squared_norms(rows.rows, 1), 1),
+        )
 
 
 def _taken(shard: Examples, columns: Array | None, rows: Array) -> Examples:
@@ -214,7 +220,7 @@ def _fit(params: NodeParams, shared: list[Remote], job: Job, init: _TreeFit | No
     tasks, trained = list(tasks_of(root)), dict[int, Remote]()
     batches, n_bytes = [list[int]()], 0.0
     for number, work in enumerate(tasks):
-        if (size := size_of(work.node)) > options.budget.shard:
+        if (size := size_of(work.node)) > options.budget.shard and data.n_shards > 1:
             state = data.reduce_shards(_train_on_shard, None, rows, remote := executor.broadcast(work))
             trained[number] = executor.submit(_finished, state, remote)
             continue

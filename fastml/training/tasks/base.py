@@ -76,10 +76,6 @@ class Task(ABC):
         """The training rows in each row's class, or with its rarest label. Numeric targets are all one class."""
         return self.stratum_sizes[self.strata(examples)]
 
-    def can_validate(self, examples: Examples) -> Array:
-        """Whether a fold can be judged by each of these training rows."""
-        return np.ones(examples.n_rows, bool)
-
     def costs(self, examples: Examples) -> Array:
         """The weight of each row's loss: its sample weight times its class weight. The mean is 1."""
         return examples.weights

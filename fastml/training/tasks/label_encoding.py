@@ -81,7 +81,8 @@ class LabelSpec(TaskSpec):
             raise ValidationSetError("The training and the held-out labels must be all strings or all numbers.")
         counts, _ = stats.by_label(len(names))
         # The sorted classes come first, and then the labels that only validation rows have.
-        order = sorted(range(len(names)), key=lambda code: (counts[code] == 0, names[code]))
+        by_name = np.array(sorted(range(len(names)), key=names.__getitem__), int)
+        order = by_name[np.argsort(counts[by_name] == 0, kind="stable")].tolist()
         labels = np.array([names[at] for at in order], object if names and isinstance(names[0], str | bytes) else None)
         recoding, n_classes = np.argsort(order).astype(np.int32), int(np.count_nonzero(counts))
         if self._is_multilabel(stats):

@@ -47,10 +47,6 @@ class ShortlistClassification(ShortlistTask, ClassificationTask):
     def class_sizes(self, examples: Examples) -> Array:
         return self.label_counts[examples.targets[:]]
 
-    def can_validate(self, examples: Examples) -> Array:
-        """A fold cannot know the class of which it has left out the only row, and the final model does."""
-        return self.class_sizes(examples) > 1
-
     def calibrate(self, margins: Array, examples: Examples, prior: CalibrationPrior) -> ShortlistClassHead:
         costs, is_true = self.costs(examples), margins["code"] == examples.targets[:, None]
         is_listed, scores = is_true.any(axis=1), margins["margin"]
