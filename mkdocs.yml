@@ -44,6 +44,7 @@ nav:
       - data-files.md
       - text-classifier.md
       - encoders.md
+      - many-labels.md
       - validation.md
       - targets.md
       - learners.md

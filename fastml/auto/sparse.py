@@ -47,7 +47,7 @@ class SparseClassifier(_SparseParams, AutoClassifier):
 
     Args:
         alpha: The L2 penalty on the weights of the standardised columns. None chooses it by the validation loss, and
-            `tune` by a metric. A label tree takes 1 / `alpha` for its C, on L2-normalised TF-IDF rows.
+            `tune` by a metric. A label tree takes 1 / `alpha` for its C, and weights the columns as it does words.
 
     Attributes:
         spellings_: The classes as the training file spells them, such as "+1".

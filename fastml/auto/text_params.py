@@ -82,7 +82,7 @@ def featurizer_for(
     def choose(n_bytes: int, n_labels: int) -> TableFeaturizer:
         is_tree = solver == "label-tree" or (solver == "auto" and n_labels >= MIN_LABELS)
         cost = n_bytes * (1 if is_tree else max(n_labels / _FEW_LABELS, 1))
-        if not (may_add and words.has_texts and cost <= (LOOKAHEAD_BYTES if options.tune else _SMALL_SET_BYTES)):
+        if not (may_add and cost <= (LOOKAHEAD_BYTES if options.tune else _SMALL_SET_BYTES)):
             characters = params.char_ngrams != "auto" and params.char_ngrams
             return text_featurizer(params, columns, characters, encoder, is_tree=is_tree)
         both = text_featurizer(params, columns, True, encoder, is_tree=is_tree)
@@ -90,7 +90,7 @@ def featurizer_for(
             both if cost <= _SMALL_SET_BYTES else replace(both, weighting=_weighting(params)._replace(char_weight=0.0))
         )
 
-    return replace(words, choose=choose)
+    return replace(words, choose=choose) if words.has_texts else words
 
 
 def text_featurizer(

@@ -34,7 +34,8 @@ class Calibration(NamedTuple):
         return np.interp(margins, self.knots, self.heights)
 
     def logits(self, margins: Array) -> Array:
-        return expand_binary_scores(self.curve(margins)) + self.offsets
+        """Rounded, so that two differ only if their probabilities do, and both give one answer."""
+        return (expand_binary_scores(self.curve(margins)) + self.offsets).round(12)
 
     def probabilities(self, margins: Array) -> Array:
         return _with_noise(softmax(self.logits(margins)), self.label_noise)

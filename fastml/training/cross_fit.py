@@ -10,8 +10,15 @@ from fastml.runtime.progress import progress_bar
 from fastml.runtime.spill import SpillFile
 from fastml.runtime.threads import parallel_map
 from fastml.training.protocols import Problem
+from fastml.training.sampling import add_sizes
 from fastml.training.solvers.base import CrossFit, FitPlan, Job
-from fastml.training.term_weighting import FeatureWeights, with_dense_scale, with_min_norm
+from fastml.training.term_weighting import (
+    FeatureWeights,
+    column_squares,
+    with_column_scales,
+    with_dense_scale,
+    with_min_norm,
+)
 
 
 def fold_features(problem: Problem[Any], *, with_final: bool = True) -> list[Remote]:
@@ -21,6 +28,9 @@ def fold_features(problem: Problem[Any], *, with_final: bool = True) -> list[Rem
         return [FeatureWeights()] * n_fits
     n_distinct = 1 if problem.folds.are_all_final else n_fits
     features = problem.data.feature_weights(problem.task, problem.folds, n_distinct, problem.weighting)
+    if problem.weighting is None:
+        squares = problem.executor.reduce(add_sizes, problem.data.map_shards(column_squares, problem.data.n_columns))
+        features = problem.executor.map(with_column_scales, features, squares)
     features = with_min_norms(problem, features)
     if problem.weighting and problem.dense_widths:
         sample = problem.sample_rows, problem.data.vocabulary

@@ -44,7 +44,7 @@ def make_splits(
 
     unseen, reserved, n_rows = validation and validation.unseen, LeftOut(), data.n_rows
     if needs_reserve:
-        unseen, reserved = draw_reserve(data, sample, options.seed, executor)
+        unseen, reserved = draw_reserve(data, task, sample, options.seed, executor)
         n_rows -= count_reserved(data, reserved, executor)
     repeat_share, rng = sample.repeat_share, np.random.default_rng(options.seed)
     sample = sample.take(np.flatnonzero(reserved.masks(sample) == 0)) if needs_reserve else sample

@@ -39,11 +39,12 @@ _SMALL_SET, _SMALL_SET_FACTOR = 1000, 2 / 3
 _IDF_POWER_WITH_CHARACTERS = 0.5
 _NGRAM_FACTOR_IN_A_TREE = 0.5  # For word pairs. On tibsid and a catalogue, 1 lost 1.5 to 2.5 points in validation.
 # A tree has no KL factor, and this stands in for it. In validation it gained 1 point over 1 on tibsid, and 5 on a
-# catalogue. Numeric rows often hold an idf already, so they get the power 1.
+# catalogue.
 _IDF_POWER_IN_A_TREE = 2
 # Of a centred vector, beside the n-grams' 1. With MiniLM, it beat 1 and 2.5 in cross-validation on five of six sets.
 _DENSE_NORM = 1.5
 _MIN_DENSE_SPREAD = 0.1  # Of unit vectors. Texts that are nearly all alike must not magnify the vector of a new one.
+_MIN_SCALE = 1e-30  # The weight of a column stays finite in float32.
 
 # From training rows to pairs of a row and a class, by which features are counted.
 Labelling: TypeAlias = Callable[[Task, Examples, Array], tuple[Array, Array]]
@@ -129,6 +130,19 @@ def with_dense_scale(
     return features._replace(column_weights=weights, dense_means=vectors.mean(axis=0), dense_columns=columns)
 
 
+def column_squares(shard: Examples, number: int, columns: Array | None, n_columns: int) -> Array:
+    """For numeric rows on one machine: each column's number of entries, and their sum of squares."""
+    indices, values = shard.indices[:], shard.data[:]
+    return np.array([np.bincount(indices, terms, n_columns) for terms in (None, np.square(values, dtype=np.float64))])
+
+
+def with_column_scales(features: FeatureWeights, squares: Array) -> FeatureWeights:
+    """Give each column's entries a root mean square of 1, as words about have, so that none drowns the others."""
+    assert features.column_weights is not None
+    scales = np.sqrt(squares[1] / squares[0].clip(1)).clip(_MIN_SCALE)
+    return features._replace(column_weights=(features.column_weights / scales).astype(np.float32))
+
+
 def uses_divergence(task: Task) -> bool:
     """Most labels of a tree are too rare to estimate it, and counting them would take a pass for every few."""
     return not (task.is_regression or task.has_shortlists)
@@ -137,7 +151,7 @@ def uses_divergence(task: Task) -> bool:
 def labellings(task: Task) -> Sequence[tuple[Labelling, int]]:
     """The counts that `fit_feature_weights` asks for, in order, each with its number of classes."""
     if task.has_shortlists:
-        return [(_by_stratum, 1), (_in_small_classes, 1)]
+        return [(_by_stratum, 1)] + [(_in_small_classes, 1)] * (not task.is_multilabel)
     return [(_by_stratum, len(task.stratum_sizes))] + [(_by_label, task.n_outputs)] * task.is_multilabel
 
 
@@ -164,12 +178,13 @@ def fit_feature_weights(
 ) -> FeatureWeights:
     """`count` gives each column's divergence and document frequency among the fold's `n_rows` training rows.
 
-    Numeric rows have no `weighting`, and get only the idf.
+    Numeric rows have no `weighting`, and get only the idf, until `with_column_scales`.
     """
     first, *others = labellings(task)
     divergences, frequencies = count(*first)
     weights = inverse_document_frequency(frequencies, n_rows)
     if weighting is None:
+        weights **= _IDF_POWER_IN_A_TREE
         return FeatureWeights((weights * (frequencies > 0)).astype(np.float32))
     has_characters = bool(len(stats.characters) and weighting.char_weight and weighting.ngram_weight)
     if task.has_shortlists:
@@ -177,7 +192,7 @@ def fit_feature_weights(
     elif has_characters and not task.is_regression:
         weights **= _IDF_POWER_WITH_CHARACTERS
     is_rare = frequencies < stats.min_df
-    if task.has_shortlists:  # A word of one row may be all that tells a small class from its neighbours.
+    if task.has_shortlists and others:  # A word of one row may be all that tells a small class from its neighbours.
         is_rare &= count(*others.pop())[1] == 0
     weights[is_rare] = 0
     weights[stats.identifiers[frequencies[stats.identifiers] < 2]] = 0

@@ -1,6 +1,6 @@
 """Hyperparameter search by coordinate ascent on a grid, over rows that are hashed and indexed only once."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from fastml.core.labels import entry_rows
+from fastml.evaluation.metrics import log_loss
 from fastml.evaluation.scoring import SCORING_METRICS, EvaluationData, ScoringMetric
 from fastml.features.featurizer import Weighting
 from fastml.runtime.arrays import Array
@@ -21,6 +22,7 @@ from fastml.training.splitter import make_folds
 from fastml.training.tasks.base import Head, Task
 from fastml.training.tasks.classification import ClassHead, ClassificationTask
 from fastml.training.tasks.label_head import LabelHead
+from fastml.training.tasks.multilabel import has_labels
 from fastml.training.term_weighting import VocabularyStats, uses_divergence
 
 Params: TypeAlias = dict[str, Any]
@@ -193,15 +195,20 @@ class _Predictions(NamedTuple):
     probabilities: Array
     y: Array
     weights: Array
+    by_row: Mapping[str, Array] = {}  # Shortlists are no table of all labels, so metrics that read one come ready.
 
     @classmethod
     def of(cls, head: Head, margins: Array, examples: Examples) -> "_Predictions":
         if not isinstance(head, LabelHead):
             return cls(head.predict(margins), margins, examples.targets, examples.weights)
-        # Those of shortlists are no table of all labels, but their tasks offer no metric that reads them.
         codes, probabilities, is_predicted = head.candidates(margins)
         if isinstance(head, ClassHead):
-            return cls(codes[is_predicted], probabilities, examples.targets, examples.weights)
+            by_row = {}
+            if margins.dtype.names:
+                is_known = examples.targets < len(head.classes)
+                chances = head.probabilities_at(margins, examples.targets * is_known) * is_known
+                by_row["log_loss"] = np.array([log_loss(chance) for chance in chances[:, None]])
+            return cls(codes[is_predicted], probabilities, examples.targets, examples.weights, by_row)
         from scipy.sparse import csr_array
 
         shape = examples.n_rows, max(examples.targets.max(initial=0), head.n_outputs) + 1
@@ -210,7 +217,10 @@ class _Predictions(NamedTuple):
             (is_predicted.nonzero()[0], codes[is_predicted]),
         )
         y, predicted = (csr_array((np.ones(len(rows), np.float32), (rows, codes)), shape) for rows, codes in pairs)
-        return cls(predicted, probabilities, y, examples.weights)
+        hits = has_labels(examples.target_offsets(), examples.targets, codes[:, :1])[:, 0]
+        return cls(
+            predicted, probabilities, y, examples.weights, {"precision_at_1": hits} if margins.dtype.names else {}
+        )
 
     @property
     def classes_(self) -> Array:
@@ -223,6 +233,8 @@ class _Predictions(NamedTuple):
         return self.probabilities
 
     def score(self, metric: ScoringMetric, mask: Array | bool = True) -> float:
+        if metric.name in self.by_row:
+            return float(np.average(self.by_row[metric.name], weights=self.weights * mask))
         return float(metric.of(self, EvaluationData(None, self.y, self.weights * mask, None)))
 
     def signed_score(self, metric: ScoringMetric, mask: Array | bool = True) -> float:

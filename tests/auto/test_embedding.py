@@ -151,6 +151,19 @@ def test_warmup_calls_it_with_vectors(model):
     assert precompile(model.model_) is None
 
 
+def test_reading_ahead_stops_where_vectors_outgrow_the_budget(monkeypatch):
+    monkeypatch.setattr("fastml.training.local.source._MIN_LOOKAHEAD_FOOTPRINT", 0)
+    model = TextClassifier(embedding="vector", memory="100kB").fit(X, Y)
+    assert not model.model_.featurizer.marks_characters
+
+
+def test_a_validation_file_of_another_width_is_named(tmp_path):
+    frame().to_parquet(tmp_path / "a.parquet")
+    frame(NEW | {"vector": NEW["vector"][:, :8]}).to_parquet(tmp_path / "b.parquet")
+    with pytest.raises(ValueError, match=r"b\.parquet: The vectors"):
+        TextClassifier(embedding="vector").fit_file(tmp_path / "a.parquet", valid=tmp_path / "b.parquet")
+
+
 def test_vectors_of_another_width_are_refused(model):
     with pytest.raises(ValueError, match="have 8 numbers, and that of the first training row had 16"):
         model.predict(NEW | {"vector": NEW["vector"][:, :8]})

@@ -116,7 +116,7 @@ def test_disk_dask_and_a_validation_set_lose_little(fitted, in_process, monkeypa
     frame = pd.DataFrame({"text": TRAIN[0], "label": list(map(str, y))}).sort_values("label", ignore_index=True)
     remote = dd.from_pandas(frame, 3)
     assert tree().fit(remote.text, remote.label).score(NEW, targets(TRUTH)) > least
-    assert "_train_gathered" in in_process.names
+    assert "train_gathered" in in_process.names
     checked = tree().fit(TRAIN[0], y, valid=(NEW, targets(TRUTH)))
     assert checked.held_out_[2 if model.is_multilabel_ else 1] == pytest.approx(checked.score(NEW, targets(TRUTH)))
 
@@ -127,7 +127,7 @@ def test_disk_dask_and_a_validation_set_lose_little(fitted, in_process, monkeypa
     assert tree().fit(remote.text, remote.label).score(NEW, targets(TRUTH)) > least
 
 
-@pytest.mark.parametrize("size", [36_000, 50_000])
+@pytest.mark.parametrize("size", [44_000, 56_000])
 def test_a_size_limit_holds(fitted, size):
     model, targets = fitted
     small = tree(max_size=size).fit(TRAIN[0], targets(TRAIN[1]))
@@ -141,6 +141,11 @@ def test_a_size_limit_holds(fitted, size):
 
 
 def test_tuning_searches_C(fitted):
+    metric = "precision_at_1" if fitted[0].is_multilabel_ else "log_loss"
+    by_rank = tree(tune=metric).fit(TRAIN[0], fitted[1](TRAIN[1]))
+    chances = by_rank.predict_proba(NEW)[np.arange(len(NEW)), by_rank.classes_.searchsorted(TRUTH)]
+    expected = by_rank.held_out_[1] if by_rank.is_multilabel_ else pytest.approx(-np.log(chances).mean(), abs=0.3)
+    assert by_rank.tuning_.score == expected
     tuned = tree(tune=True, C=0.003).fit(TRAIN[0], fitted[1](TRAIN[1]))
     assert tuned.tuning_.score == pytest.approx(tuned.held_out_[2 if tuned.is_multilabel_ else 1])
     assert tuned.tuning_.params["C"] > 0.003 if tuned.is_multilabel_ else tuned.tuning_.n_trials > 1
@@ -174,8 +179,9 @@ def test_a_large_set_keeps_the_words_of_one_row_only_for_small_classes(monkeypat
     monkeypatch.setattr("fastml.features.featurizer.SMALL_DATASET_ENTRIES", 0)
     model = tree().fit([*TRAIN[0], "b0 unique", "b0 f1 m7 4821"], [*TRAIN[1], "rare", "p7"])
     assert model.predict(["unique"]).tolist() == ["rare"]
-    words = model.model_.featurizer.transform([["4821"]])
-    assert not len(model.model_.scorer.vocabulary.look_up(words).indices)
+    tagged = tree().fit([*TRAIN[0], "b0 4821"], [*as_sets(TRAIN[1]), ["rare", "brand 0"]])
+    for fitted in model, tagged:
+        assert not len(fitted.model_.scorer.vocabulary.look_up(fitted.model_.featurizer.transform([["4821"]])).indices)
 
 
 def test_it_is_chosen_for_many_labels_unless_numeric_rows_are_dense(monkeypatch):
@@ -189,6 +195,21 @@ def test_it_is_chosen_for_many_labels_unless_numeric_rows_are_dense(monkeypatch)
     assert (numeric.model_.is_tree, len(saved(numeric)) <= 60_000) == (True, True)
     assert fastml.load(saved(numeric)).score(vectorizer.transform(NEW), TRUTH) > 0.75
     assert not SparseClassifier().fit(np.random.default_rng(0).random((2400, 3)), TRAIN[1]).model_.is_tree
+
+
+@pytest.mark.parametrize("scale", [1e-20, 1, 1e20])
+def test_no_numeric_column_drowns_the_others(scale):
+    codes, rng = np.arange(600) % 150, np.random.default_rng(0)
+    rows = scale * np.column_stack([np.eye(150)[codes], rng.uniform(1e3, 1e4, 600)])
+    assert SparseClassifier(solver="label-tree").fit(rows, codes).score(rows, codes) == 1
+
+
+@pytest.mark.filterwarnings("ignore:No threshold is sure")
+def test_the_reserve_for_a_precision_takes_no_class_from_training():
+    texts, labels = [f"m{code} w" for code in range(200)], [f"p{code}" for code in range(200)]
+    model = tree(precision={"big": 0.9}).fit(texts + [f"big {text}" for text in TRAIN[0][:400]], labels + ["big"] * 400)
+    assert model.n_examples_ < 600
+    assert model.predict(texts).tolist() == labels
 
 
 def test_limits_and_conflicts(monkeypatch):

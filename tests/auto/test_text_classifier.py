@@ -204,7 +204,6 @@ def test_fit_file_remembers_its_columns_and_counts_rows_without_labels(tmp_path)
         (["x", "y"], [0.5, 1.5], "continuous"),
         (["", " "], ["a", "b"], "nothing to learn"),
         (["x"] * 200, list(range(200)), "wrong column"),
-        (["x"] * 20_000, [i // 2 for i in range(20_000)], "limit is 5,000"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

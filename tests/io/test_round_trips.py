@@ -36,7 +36,7 @@ def test_files_of_every_format_are_read_as_one(tmp_path):
         expected += rows
     paths = [tmp_path / name for name in WRITERS]
     assert read_rows(*paths, **COLUMNS) == expected
-    assert columns_of(*paths, **COLUMNS) == (("subject", "body"), ("product",), "topic")
+    assert columns_of(*paths, **COLUMNS)[:3] == (("subject", "body"), ("product",), "topic")
 
 
 @pytest.mark.parametrize("seed", range(6))

@@ -108,7 +108,7 @@ def _pack(node: NodeWeights, columns: Array, first: uint64, ends: Array, out: Ar
     for j in node.columns:
         ends[columns[j] & mask] += 1
     for bucket in range(len(ends)):
-        ends[bucket], first = first, first + uint64(ends[bucket])
+        ends[bucket], first = first, uint64(first + ends[bucket])
     for p in range(uint64(len(node.columns))):
         column = columns[node.columns[p]]
         out[ends[column & mask]] = column >> shift << _COLUMN_SHIFT | node.children[p] << _CHILD_SHIFT | node.codes[p]

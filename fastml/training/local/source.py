@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from itertools import accumulate, chain
 from typing import Any, NamedTuple, TypeAlias
 
+from fastml.core.errors import DataFileError
 from fastml.core.labels import Labels, slice_targets
 from fastml.core.targets import check_weights
 from fastml.features.blocks.category import group_ids
@@ -14,7 +15,7 @@ from fastml.features.featurizer import LOOKAHEAD_BYTES, Featurizer, TableFeaturi
 from fastml.runtime.executor import Executor
 from fastml.runtime.progress import progress_bar
 from fastml.runtime.threads import parallel_stream
-from fastml.training.examples import Examples, HashedBatch
+from fastml.training.examples import Examples, HashedBatch, footprint
 from fastml.training.folds import MAX_VALIDATION_ROWS
 from fastml.training.holdout import sample_of
 from fastml.training.local.dataset import LocalDataset
@@ -22,7 +23,7 @@ from fastml.training.local.shards import ShardWriter
 from fastml.training.protocols import Options
 from fastml.training.target_stats import TargetStats, target_stats
 from fastml.training.targets.label_checks import LabelSurvey, check_training_labels
-from fastml.training.tasks.base import Task, TaskSpec
+from fastml.training.tasks.base import Task, TaskSpec, ValidationSetError
 
 Batches: TypeAlias = Generator[HashedBatch, None, None]
 # From a featurizer, the task's spec and a number of threads to batches, which are featurized as they are asked for.
@@ -30,6 +31,7 @@ Reader: TypeAlias = Callable[[Any, TaskSpec, int], Batches]
 
 # Input is cut as if for this many threads, so that their real number cannot change the model.
 _NOMINAL_THREADS = 4
+_MIN_LOOKAHEAD_FOOTPRINT = 64 * 10**6  # So that the budget does not decide the features of an ordinary small set.
 
 
 class LocalSource(NamedTuple):
@@ -52,25 +54,41 @@ class LocalSource(NamedTuple):
         later = self.validation and self.validation(featurizer, spec, n_readers)  # Bad input then fails at once.
         with closing(ShardWriter(options.budget, options.seed, n_threads, by_group=spec.by_query)) as writer:
             with closing(self.training(featurizer, spec, n_readers)) as stream:
-                chosen, batches = _featurized(stream, featurizer, n_threads)
+                chosen, batches = _featurized(stream, featurizer, n_threads, options.budget.rows)
                 with closing(batches):
                     identifiers = _write(batches, chosen, spec, writer, options.verbose)
             if later:
-                with closing(later), closing(_completed(later, featurizer, chosen, n_threads)) as held:
+                with (
+                    closing(later),
+                    closing(_completed(later, featurizer, chosen, n_threads)) as held,
+                    _blaming_valid(),
+                ):
                     validation = [sample_of(map(spec.encode, held), MAX_VALIDATION_ROWS, n_bytes, spec.by_query)]
             yield _LocalRows(chosen, target_stats(writer.parts), validation, writer, identifiers, options)
 
 
-def _featurized(batches: Batches, featurizer: Featurizer, n_threads: int) -> tuple[Featurizer, Batches]:
-    """Read ahead, and choose the featurizer by what has been seen."""
+@contextmanager
+def _blaming_valid() -> Iterator[None]:
+    try:
+        yield
+    except DataFileError:
+        raise
+    except ValueError as error:
+        raise ValidationSetError(str(error)) from None
+
+
+def _featurized(batches: Batches, featurizer: Featurizer, n_threads: int, max_bytes: int) -> tuple[Featurizer, Batches]:
+    """Read ahead, and choose the featurizer by what has been seen. Rows that outgrow `max_bytes` make a large set."""
     if not featurizer.is_undecided:
         return featurizer, batches
     first: deque[HashedBatch] = deque()
     labels: set[Any] = set()
-    n_bytes = 0
+    n_bytes = n_rows = 0
     while n_bytes <= LOOKAHEAD_BYTES and (batch := next(batches, None)):
         first.append(batch)
-        n_bytes += featurizer.text_bytes(batch.inputs)
+        n_bytes, n_rows = n_bytes + featurizer.text_bytes(batch.inputs), n_rows + len(batch.groups)
+        if footprint(n_rows * sum(featurizer.dense_widths), n_rows) > max(max_bytes, _MIN_LOOKAHEAD_FOOTPRINT):
+            n_bytes = max(n_bytes, LOOKAHEAD_BYTES + 1)
         labels.update(batch.targets.names if isinstance(batch.targets, Labels) else ())
     chosen, taken = featurizer.for_size(n_bytes, len(labels)), (first.popleft() for _ in range(len(first)))
     n_threads = n_threads if len(first) > 1 or n_bytes > LOOKAHEAD_BYTES else 1

@@ -42,7 +42,7 @@ class ShortlistTask(Task):
 
 
 class ShortlistClassification(ShortlistTask, ClassificationTask):
-    metrics = "accuracy", "macro_f1"
+    metrics = "accuracy", "macro_f1", "log_loss"
 
     def class_sizes(self, examples: Examples) -> Array:
         return self.label_counts[examples.targets[:]]
@@ -63,8 +63,6 @@ class ShortlistClassification(ShortlistTask, ClassificationTask):
 
 
 class ShortlistMultilabel(ShortlistTask, MultilabelTask):
-    metrics = "micro_f1", "macro_f1", "accuracy"
-
     def calibrate(self, margins: Array, examples: Examples, prior: CalibrationPrior) -> ShortlistMultilabelHead:
         scores, y = margins["margin"], self._is_true(margins["code"], examples)
         top, others = (

@@ -108,7 +108,7 @@ def test_tuning_a_size_and_a_precision_give_the_same_model_on_workers_as_in_one_
     params = {"tune": True, "max_size": "15kB", "precision": {"class 1": 0.9}}
     with monkeypatch.context() as patch:
         patch.setattr("fastml.auto.text_trainer.dask_executor", lambda _: nullcontext(InProcess()))
-        alone = fastml.TextClassifier(ngram_range=(1, 2), **params).fit_file(file, scheduler="here")
+        alone = fastml.TextClassifier(**params).fit_file(file, scheduler="here")
     assert train(file, "--tune", "--max-size", "15kB", "--precision", "class 1=0.9") == (0, [])
     assert (tmp_path / "m.model").read_bytes() == weights_of(alone)
 
