@@ -1,7 +1,10 @@
 """Label trees: against Omikuji and napkinXC, against the flat model, and with a million labels."""
 
 import bz2
+import os
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -19,26 +22,29 @@ from benchmarks.compare.report import Table, at_least, at_most, duration, speed_
 from benchmarks.suites.corpus import catalogue, write_tsv
 from fastml.evaluation.metrics import calibration_error
 
-_K, _GENERATED_ROWS = 5, 5_000_000
+_K, _EVERY, _GENERATED_ROWS = 5, 5, 5_000_000
 
 
 def against_peers(data: Data) -> Table:
     table = Table(
         "Label trees",
-        "tibsid, with 35,116 labels, on its whole test file. fastml's training is the command, from the texts to the "
-        "saved model, with validation and calibration, and it predicts from the texts. The peers have their defaults, "
-        "and are given TF-IDF rows of words. All have the same threads. The speed-ups are over Omikuji.",
+        "tibsid, with 35,116 labels. fastml's training is the command, from the texts to the saved model, with "
+        "validation and calibration, and it predicts from the texts. The peers have their defaults and the same "
+        f"threads, and are given TF-IDF rows of words. All predict one test row in {_EVERY}, since Omikuji takes "
+        "minutes for the whole file. The speed-ups are over Omikuji.",
         ["Library", "P@1", "P@5", "nDCG@5", "Training", "Top 5", "Model", "Peak memory", "Calibration error"],
     )
     paths = [data.folder / "tibsid" / f"{part}.txt.bz2" for part in ("train", "test")]
-    (texts, labels), (new_texts, truth) = map(read_sets, paths)
+    (texts, labels), whole = map(read_sets, paths)
+    new_texts, truth = (column[::_EVERY] for column in whole)
     vectorizer = TfidfVectorizer(min_df=2, sublinear_tf=True, dtype=np.float32)
     rows, queries = vectorizer.fit_transform(texts).sorted_indices(), vectorizer.transform(new_texts).sorted_indices()
     code_of: dict[str, int] = {}
     codes = [sorted(code_of.setdefault(label, len(code_of)) for label in own) for own in labels]
     names, peers = np.array(list(code_of)), []
     for title, peer in ("Omikuji", _omikuji), ("napkinXC", _napkinxc):
-        training, predicting, top = peer(rows, codes, queries, folder := data.scratch / title)
+        with _without_output():
+            training, predicting, top = peer(rows, codes, queries, folder := data.scratch / title)
         size = sum(file.stat().st_size for file in folder.rglob("*") if file.is_file()) / 1e6
         peers.append((title, _scores(_hits(names[top], truth)), training, predicting, size))
 
@@ -56,7 +62,25 @@ def against_peers(data: Data) -> Table:
     )
     for title, scores, *seconds, size in peers:
         table.add(title, *(f"{score:.4f}" for score in scores), *map(duration, seconds), f"{size:,.0f} MB", "", "")
+    predicting, (top, probabilities) = timed(fastml.load(model).predict_top, whole[0], _K)
+    hits = _hits(top, whole[1])
+    scores = [f"{score:.4f}" for score in _scores(hits)]
+    error = at_most(calibration_error(hits[:, 0], probabilities[:, 0]), 0.06, "{:.3f}")
+    table.add("fastml, on the whole test file", *scores, "", duration(predicting), "", "", error)
     return table
+
+
+@contextmanager
+def _without_output() -> Iterator[None]:
+    """Omikuji logs to standard output, among the tables."""
+    saved = os.dup(1)
+    with Path(os.devnull).open("wb") as sink:
+        os.dup2(sink.fileno(), 1)
+    try:
+        yield
+    finally:
+        os.dup2(saved, 1)
+        os.close(saved)
 
 
 def _timing(seconds: float, peer_seconds: float, floor: float) -> Any:

@@ -136,9 +136,9 @@ def add_margins(tree: PackedTree, node: int, columns: Array, values: Array, marg
     for p in range(uint64(len(columns))):
         bucket, lowest = first + (columns[p] & mask), columns[p] >> shift << _COLUMN_SHIFT
         stop = uint64(tree.weight_starts[bucket + ONE])
-        for start in range(uint64(tree.weight_starts[bucket]), stop, _LANES):
-            found = range_mask(tree.weights, start, lowest, ONE << _COLUMN_SHIFT)
-            found &= (ONE << min(stop - uint64(start), _LANES)) - ONE
+        for q in range(uint64(tree.weight_starts[bucket]), stop, _LANES):
+            found = range_mask(tree.weights, q, lowest, ONE << _COLUMN_SHIFT)
+            found &= (ONE << min(stop - uint64(q), _LANES)) - ONE
             while found:
-                weight, found = tree.weights[uint64(start) + uint64(trailing_zeros(found))], found & (found - ONE)
+                weight, found = tree.weights[uint64(q) + uint64(trailing_zeros(found))], found & (found - ONE)
                 margins[weight >> _CHILD_SHIFT & uint32(MAX_CHILDREN - 1)] += values[p] * LEVELS[weight & uint32(255)]
