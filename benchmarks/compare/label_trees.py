@@ -2,6 +2,7 @@
 
 import bz2
 import os
+from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -23,6 +24,14 @@ from benchmarks.suites.corpus import catalogue, write_tsv
 from fastml.evaluation.metrics import calibration_error
 
 _K, _EVERY, _GENERATED_ROWS = 5, 5, 5_000_000
+_SUBSETS = [
+    ("cooking", "txt", 736, "all"),
+    ("tibsid", "txt", 500, "the commonest"),
+    ("tibsid", "txt", 2000, "the commonest"),
+    ("tibsid", "txt", 2000, "at random"),
+    ("pricerunner_products", "tsv", 2000, "at random"),
+    ("pricerunner_products", "tsv", 13_233, "all"),
+]
 
 
 def against_peers(data: Data) -> Table:
@@ -133,28 +142,25 @@ def _napkinxc(rows: csr_matrix, codes: list[list[int]], queries: csr_matrix, fol
 def against_flat(data: Data) -> Table:
     table = Table(
         "A tree or a flat model",
-        "`fit` with each `solver`, on the rows of a random part of a set's labels. The score is precision at 1, on the "
-        "test rows that have one of those labels.",
+        "`fit` with each `solver`, on the rows that have some of a set's labels. The score is precision at 1, on the "
+        "test rows that have one of those.",
         ["Data", "Labels", "Rows", "Flat", "Tree", "Flat's time", "Tree's time"],
     )
-    for name, suffix, sizes in (
-        ("tibsid", "txt", (500, 2000, 4000)),
-        ("pricerunner_products", "tsv", (500, 2000, 13_233)),
-    ):
+    for name, suffix, size, choice in _SUBSETS:
         parts = [read_sets(data.folder / name / f"{part}.{suffix}.bz2") for part in ("train", "test")]
-        order = np.random.default_rng(0).permutation(sorted({label for own in parts[0][1] for label in own}))
-        for size in sizes:
-            (texts, labels), (new_texts, truth) = (_with_labels(*part, set(order[:size].tolist())) for part in parts)
-            y, scores, times = labels if suffix == "txt" else [own[0] for own in labels], [], []
-            for solver in "linear", "label-tree":
-                fastml.TextClassifier(solver=solver).fit(texts[:2000] * 2, y[:2000] * 2)  # To compile.
-                seconds, model = timed_once(fastml.TextClassifier(solver=solver).fit, texts, y)
-                scores.append(_hits(model.predict_top(new_texts, _K)[0], truth)[:, 0].mean())
-                times.append(seconds)
-            is_whole = size == len(order)
-            tree = at_least(scores[1], max(0.72, scores[0] - 0.01), "{:.4f}") if is_whole else f"{scores[1]:.4f}"
-            time = at_most(times[1], times[0] / 5, "{:.3g} s") if is_whole else duration(times[1])
-            table.add(name, f"{size:,}", f"{len(texts):,}", f"{scores[0]:.4f}", tree, duration(times[0]), time)
+        order = [label for label, _ in Counter(label for own in parts[0][1] for label in own).most_common()]
+        kept = set((np.random.default_rng(0).permutation(order).tolist() if choice == "at random" else order)[:size])
+        (texts, labels), (new_texts, truth) = (_with_labels(*part, kept) for part in parts)
+        y, scores, times = labels if suffix == "txt" else [own[0] for own in labels], [], []
+        for solver in "linear", "label-tree":
+            fastml.TextClassifier(solver=solver).fit(texts[:500] * 2, y[:500] * 2)  # To compile.
+            seconds, model = timed_once(fastml.TextClassifier(solver=solver).fit, texts, y)
+            scores.append(_hits(model.predict_top(new_texts, _K)[0], truth)[:, 0].mean())
+            times.append(seconds)
+        has_floors = (name, choice) == ("pricerunner_products", "all")
+        tree = at_least(scores[1], max(0.72, scores[0] - 0.01), "{:.4f}") if has_floors else f"{scores[1]:.4f}"
+        time = at_most(times[1], times[0] / 5, "{:.3g} s") if has_floors else duration(times[1])
+        table.add(name, f"{size:,}, {choice}", f"{len(texts):,}", f"{scores[0]:.4f}", tree, duration(times[0]), time)
     return table
 
 

@@ -30,7 +30,8 @@ from fastml.runtime.threads import even_slices
 # point on small sets, and a tenth on large ones, where they are most of the vocabulary. The bound is a heuristic.
 SMALL_DATASET_ENTRIES = 2**19
 _ENTRIES_WITH_CHARACTERS = 6  # About how many times as many entries the same texts then have.
-_ENCODER_ROWS = 512  # About a second's work for a thread, so that threads share it evenly and progress shows.
+_ENCODER_ROWS = 512  # About a second's work for a thread. Smaller parts fill the encoder's batches less well.
+_MIN_PARTS = 4  # Of a chunk that is split at all, so that threads share even a small set evenly.
 LOOKAHEAD_BYTES = 8 * 10**6  # Of text. So much is read before the features are chosen.
 
 
@@ -188,7 +189,9 @@ class TableFeaturizer:
 
     def parts(self, n_rows: int) -> list[slice]:
         """The rows of a chunk, in parts that are transformed one at a time."""
-        return even_slices(n_rows, max(-(-n_rows // self.max_rows), 1) if self.max_rows else 1)
+        if self.max_rows is None or 2 * n_rows <= self.max_rows:
+            return [slice(0, n_rows)]
+        return even_slices(n_rows, max(-(-n_rows // self.max_rows), _MIN_PARTS))
 
     def as_table(self, inputs: Sequence[Any]) -> dict[str, Any]:
         return dict(zip(self.input_names, inputs, strict=True))

@@ -26,7 +26,8 @@ from fastml.training.solvers.tree_tasks import FoldRows, NodeTask
 from fastml.training.tasks.base import Task
 from fastml.training.tasks.shortlist_tasks import shortlisted
 
-# From here a tree is chosen. docs/many-labels.md has the measurements.
+# From here a tree is chosen. On the commonest labels of tibsid it was 1.7 points behind at 500, and 0.4 at 2,000 in a
+# seventeenth of the time. On rare labels it was ahead.
 MIN_LABELS = 2000
 _MAX_DENSITY = 0.05  # A heuristic. Denser numeric rows need the standardisation of the flat solver.
 # Chosen on validation splits of a product catalogue, and of tibsid. As for flat models, label sets want a lower C.
