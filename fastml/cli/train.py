@@ -4,6 +4,7 @@ import os
 import tempfile
 import time
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +33,11 @@ _TEXT_OPTIONS = (
     "distill",
 )
 _PROPER_FRACTION = click.FloatRange(0, 1, min_open=True, max_open=True)
+
+
+_files_option = partial(
+    click.option, metavar="FILE", multiple=True, type=options.FILE, callback=options.dash_as_standard_input
+)
 
 
 def _check_size(context: click.Context, option: click.Parameter, size: str | None) -> str | None:
@@ -78,14 +84,7 @@ def _parse_precisions(
     type=learner_name,
     help=f"The classifier: {', '.join(LEARNERS)}.  [default: linear, or label-tree from 2,000 labels]",
 )
-@click.option(
-    "--valid",
-    metavar="FILE",
-    multiple=True,
-    type=options.FILE,
-    callback=options.dash_as_standard_input,
-    help="A validation set. Repeatable.",
-)
+@_files_option("--valid", help="A validation set. Repeatable.")
 @click.option(
     "--memory",
     metavar="SIZE",
@@ -113,12 +112,8 @@ def _parse_precisions(
     metavar="NAME_OR_FOLDER",
     help="Add the vectors of a pretrained ONNX sentence encoder, such as Xenova/all-MiniLM-L6-v2.",
 )
-@click.option(
+@_files_option(
     "--distill",
-    metavar="FILE",
-    multiple=True,
-    type=options.FILE,
-    callback=options.dash_as_standard_input,
     help="Label these texts with the --encoder model, and save an n-gram model that learns from it. Repeatable.",
 )
 @options.seed

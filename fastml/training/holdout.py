@@ -1,12 +1,13 @@
 """Rows that are kept apart, as hashed keys, for the final model to score. Above all, the user's validation set."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
 
-from fastml.core.errors import counted, warn
+from fastml.core.errors import DataFileError, counted, warn
 from fastml.features.duplicates import DuplicateIndex, Sketcher
 from fastml.features.vocabulary import Vocabulary
 from fastml.runtime.arrays import Array
@@ -61,6 +62,17 @@ def _with_keys(parts: list[Examples], vocabulary: Vocabulary) -> Examples:
     return concatenate([part._replace(indices=vocabulary.keys[part.indices]) for part in parts])
 
 
+@contextmanager
+def blaming_validation_set() -> Iterator[None]:
+    """Errors in the block are the validation set's, unless they name their file already."""
+    try:
+        yield
+    except DataFileError:
+        raise
+    except ValueError as error:
+        raise ValidationSetError(str(error)) from None
+
+
 def read_validation_set(parts: Remote, task: Task, executor: Executor) -> KeyedRows:
     """Encode a list of `Examples`, and check their targets."""
     holdout = KeyedRows.of(executor.submit(_finalized_sample, parts, task), executor)
@@ -71,10 +83,8 @@ def read_validation_set(parts: Remote, task: Task, executor: Executor) -> KeyedR
 def _finalized_sample(parts: list[Examples], task: Task) -> Examples:
     if not any(len(part.targets) for part in parts):
         raise ValidationSetError("The held-out data has no rows with a label and a weight.")
-    try:
+    with blaming_validation_set():
         examples = task.finalize(sample_of(parts, task.max_validation_rows, math.inf, task.by_query))
-    except ValueError as error:
-        raise ValidationSetError(str(error)) from None
     return examples._replace(weights=examples.weights / examples.weights.mean())
 
 

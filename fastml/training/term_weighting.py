@@ -183,13 +183,12 @@ def fit_feature_weights(
     first, *others = labellings(task)
     divergences, frequencies = count(*first)
     weights = inverse_document_frequency(frequencies, n_rows)
-    if weighting is None:
-        weights **= _IDF_POWER_IN_A_TREE
-        return FeatureWeights((weights * (frequencies > 0)).astype(np.float32))
-    has_characters = bool(len(stats.characters) and weighting.char_weight and weighting.ngram_weight)
     if task.has_shortlists:
         weights **= _IDF_POWER_IN_A_TREE
-    elif has_characters and not task.is_regression:
+    if weighting is None:
+        return FeatureWeights((weights * (frequencies > 0)).astype(np.float32))
+    has_characters = bool(len(stats.characters) and weighting.char_weight and weighting.ngram_weight)
+    if has_characters and uses_divergence(task):
         weights **= _IDF_POWER_WITH_CHARACTERS
     is_rare = frequencies < stats.min_df
     if task.has_shortlists and others:  # A word of one row may be all that tells a small class from its neighbours.

@@ -202,8 +202,8 @@ class _Predictions(NamedTuple):
         if not isinstance(head, LabelHead):
             return cls(head.predict(margins), margins, examples.targets, examples.weights)
         codes, probabilities, is_predicted = head.candidates(margins)
+        by_row: dict[str, Array] = {}
         if isinstance(head, ClassHead):
-            by_row = {}
             if margins.dtype.names:
                 is_known = examples.targets < len(head.classes)
                 chances = head.probabilities_at(margins, examples.targets * is_known) * is_known
@@ -217,10 +217,9 @@ class _Predictions(NamedTuple):
             (is_predicted.nonzero()[0], codes[is_predicted]),
         )
         y, predicted = (csr_array((np.ones(len(rows), np.float32), (rows, codes)), shape) for rows, codes in pairs)
-        hits = has_labels(examples.target_offsets(), examples.targets, codes[:, :1])[:, 0]
-        return cls(
-            predicted, probabilities, y, examples.weights, {"precision_at_1": hits} if margins.dtype.names else {}
-        )
+        if margins.dtype.names:
+            by_row["precision_at_1"] = has_labels(examples.target_offsets(), examples.targets, codes[:, :1])[:, 0]
+        return cls(predicted, probabilities, y, examples.weights, by_row)
 
     @property
     def classes_(self) -> Array:

@@ -104,8 +104,10 @@ def _add_centroids(rows: Csr, outputs: MultilabelOutputs, weight: float, totals:
 
 def train_subtree(node: Node, rows: NodeRows, params: NodeParams, rng: np.random.Generator) -> list[NodeWeights]:
     """The weights of all its nodes, in preorder."""
-    trained, first = [train_node(node, rows, params, rng).pruned(rows.compact.columns)], 0
-    bits = rows.child_bits(node) if node.children else rows.positions
+    trained = [train_node(node, rows, params, rng).pruned(rows.compact.columns)]
+    if not node.children:
+        return trained
+    bits, first = rows.child_bits(node), 0
     for k, child in enumerate(node.children):
         trained += train_subtree(child, rows.take(np.flatnonzero(bits >> k & 1), first), params, rng)
         first += len(child.labels)

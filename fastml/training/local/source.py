@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from itertools import accumulate, chain
 from typing import Any, NamedTuple, TypeAlias
 
-from fastml.core.errors import DataFileError
 from fastml.core.labels import Labels, slice_targets
 from fastml.core.targets import check_weights
 from fastml.features.blocks.category import group_ids
@@ -17,13 +16,13 @@ from fastml.runtime.progress import progress_bar
 from fastml.runtime.threads import parallel_stream
 from fastml.training.examples import Examples, HashedBatch, footprint
 from fastml.training.folds import MAX_VALIDATION_ROWS
-from fastml.training.holdout import sample_of
+from fastml.training.holdout import blaming_validation_set, sample_of
 from fastml.training.local.dataset import LocalDataset
 from fastml.training.local.shards import ShardWriter
 from fastml.training.protocols import Options
 from fastml.training.target_stats import TargetStats, target_stats
 from fastml.training.targets.label_checks import LabelSurvey, check_training_labels
-from fastml.training.tasks.base import Task, TaskSpec, ValidationSetError
+from fastml.training.tasks.base import Task, TaskSpec
 
 Batches: TypeAlias = Generator[HashedBatch, None, None]
 # From a featurizer, the task's spec and a number of threads to batches, which are featurized as they are asked for.
@@ -61,20 +60,10 @@ class LocalSource(NamedTuple):
                 with (
                     closing(later),
                     closing(_completed(later, featurizer, chosen, n_threads)) as held,
-                    _blaming_valid(),
+                    blaming_validation_set(),
                 ):
                     validation = [sample_of(map(spec.encode, held), MAX_VALIDATION_ROWS, n_bytes, spec.by_query)]
             yield _LocalRows(chosen, target_stats(writer.parts), validation, writer, identifiers, options)
-
-
-@contextmanager
-def _blaming_valid() -> Iterator[None]:
-    try:
-        yield
-    except DataFileError:
-        raise
-    except ValueError as error:
-        raise ValidationSetError(str(error)) from None
 
 
 def _featurized(batches: Batches, featurizer: Featurizer, n_threads: int, max_bytes: int) -> tuple[Featurizer, Batches]:
